@@ -1,0 +1,161 @@
+// Cross-products of Z = sqrt(w) [1, X - shift, y - shift] in float64, in one read of X.
+//
+// A block fetches the next tile of rows into registers while it multiplies the current one out of shared
+// memory. Loads are plain and element-wise, so any strides and alignment will do. The upper triangle is cut
+// into 16 x 8 patches and dealt to ROLES warps; TEAMS such sets of warps share out the rows.
+//
+// The launcher defines XType, YType, P, K, ROWS, ROLES, WEIGHTED, BY_ROW and PACKED.
+
+typedef long long Index;
+
+constexpr int THREADS = 256, TEAMS = THREADS / 32 / ROLES;
+constexpr int WIDTH = 1 + P + K, EIGHTS = (WIDTH + 7) / 8, SIXTEENS = (EIGHTS + 1) / 2;
+constexpr int PATCHES = SIXTEENS * (EIGHTS - SIXTEENS + 1), SHARE = (PATCHES + ROLES - 1) / ROLES;
+constexpr int LOADS = (ROWS * P + THREADS - 1) / THREADS;
+
+// A pitch of 4 modulo 8 puts the 4 rows by 8 columns that a warp reads into different banks.
+constexpr int PITCH = (BY_ROW ? 8 * EIGHTS : ROWS) + 4;
+constexpr int TILE = PITCH * (BY_ROW ? ROWS : 8 * EIGHTS);
+static_assert(TILE >= 4 * THREADS, "the tile doubles as room for adding up the teams");
+
+__device__ __forceinline__ int place(int row, int column) {
+    return BY_ROW ? row * PITCH + column : column * PITCH + row;
+}
+
+// c += a'b for 4 rows of 16 columns (a, a8) and of 8 columns (b). Lane 4j + i holds row i of column j.
+__device__ __forceinline__ void multiply(double (&c)[4], double a, double a8, double b, int lane) {
+#if __CUDA_ARCH__ >= 900
+    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3]) : "d"(a), "d"(a8), "d"(b));
+#elif __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(c[0]), "+d"(c[1]) : "d"(a), "d"(b));
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(c[2]), "+d"(c[3]) : "d"(a8), "d"(b));
+#else
+    #pragma unroll 1
+    for (int i = 0; i < 4; i++) {
+        const double top = __shfl_sync(~0u, a, (lane & ~3) + i), bottom = __shfl_sync(~0u, a8, (lane & ~3) + i);
+        const double even = __shfl_sync(~0u, b, 8 * (lane & 3) + i), odd = __shfl_sync(~0u, b, 8 * (lane & 3) + 4 + i);
+        c[0] += top * even;
+        c[1] += top * odd;
+        c[2] += bottom * even;
+        c[3] += bottom * odd;
+    }
+#endif
+}
+
+// Where the patches of the columns from 16a start, in the list of all patches.
+__device__ constexpr int first_patch(int a) { return a * (EIGHTS - a + 1); }
+
+// The role is a template argument so that every index into `sums` is a constant, and it stays in registers.
+template <int ROLE>
+__device__ __forceinline__ void accumulate(
+    double (&sums)[SHARE][4], const double* tile, const double* roots, int role, int team, int lane) {
+    if constexpr (ROLE + 1 < ROLES) {
+        if (role != ROLE) {
+            accumulate<ROLE + 1>(sums, tile, roots, role, team, lane);
+            return;
+        }
+    }
+    #pragma unroll 2
+    for (int row = 4 * team + (lane & 3); row < ROWS; row += 4 * TEAMS) {
+        const double root = WEIGHTED ? roots[row] : 1.0;
+        double z[2 * SIXTEENS] = {};
+        #pragma unroll
+        for (int b = 0; b < EIGHTS; b++) {
+            const double value = tile[place(row, 8 * b + (lane >> 2))];
+            z[b] = !WEIGHTED ? value : root == 0.0 ? 0.0 : value * root;
+        }
+        #pragma unroll
+        for (int a = 0; a < SIXTEENS; a++) {
+            #pragma unroll
+            for (int b = 2 * a; b < EIGHTS; b++) {
+                const int patch = first_patch(a) + b - 2 * a;
+                if (patch / SHARE == ROLE) multiply(sums[patch % SHARE], z[2 * a], z[2 * a + 1], z[b], lane);
+            }
+        }
+    }
+}
+
+// Block number `problem * parts + part` writes out[problem, :, :, part]. Strides count elements.
+extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 7 ? 2 : 1) gram(
+    const XType* X, Index x_problem, Index x_row, Index x_column,
+    const YType* y, Index y_problem, Index y_row, Index y_column,
+    const double* w, Index w_problem, Index w_row,
+    const double* x_shift, const double* y_shift, Index n, Index parts, double* out) {
+    __shared__ double tile[TILE], roots[WEIGHTED ? ROWS : 1], shift[P + K];
+    const int thread = threadIdx.x, lane = thread & 31, role = (thread >> 5) % ROLES, team = (thread >> 5) / ROLES;
+    const Index problem = blockIdx.x / parts, part = blockIdx.x % parts;
+    X += problem * x_problem;
+    y += problem * y_problem;
+    w += problem * w_problem;
+    for (int i = thread; i < TILE; i += THREADS) tile[i] = 0.0;
+    if (thread < P + K) shift[thread] = thread < P ? x_shift[problem * P + thread] : y_shift[problem * K + thread - P];
+
+    XType x_next[LOADS] = {};
+    YType y_next[K] = {};
+    double w_next = 0.0, sums[SHARE][4] = {};
+
+    // Neighbouring threads take neighbouring elements, whichever way X is stored.
+    auto row_of = [](int element) { return BY_ROW ? element / P : element % ROWS; };
+    auto column_of = [](int element) { return BY_ROW ? element % P : element / ROWS; };
+    auto rows_from = [&](Index first) { return first >= n ? 0 : n - first < ROWS ? int(n - first) : ROWS; };
+    auto fetch = [&](Index first) {
+        const int rows = rows_from(first);
+        #pragma unroll
+        for (int i = 0; i < LOADS; i++) {
+            const int element = i * THREADS + thread, row = row_of(element), column = column_of(element);
+            if (row < rows && column < P)
+                x_next[i] = X[PACKED ? first * P + element : (first + row) * x_row + column * x_column];
+        }
+        if (thread < rows) {
+            #pragma unroll
+            for (int j = 0; j < K; j++) y_next[j] = y[(first + thread) * y_row + j * y_column];
+            if (WEIGHTED) w_next = w[(first + thread) * w_row];
+        }
+    };
+
+    fetch(part * ROWS);
+    for (Index first = part * ROWS; first < n; first += parts * ROWS) {
+        const int rows = rows_from(first);
+        __syncthreads();
+        #pragma unroll
+        for (int i = 0; i < LOADS; i++) {
+            const int element = i * THREADS + thread, row = row_of(element), column = column_of(element);
+            if (element < ROWS * P) tile[place(row, 1 + column)] = row < rows ? double(x_next[i]) - shift[column] : 0.0;
+        }
+        if (thread < ROWS) {
+            const bool present = thread < rows;
+            tile[place(thread, 0)] = present;
+            #pragma unroll
+            for (int j = 0; j < K; j++) tile[place(thread, 1 + P + j)] = present ? double(y_next[j]) - shift[P + j] : 0.0;
+            if (WEIGHTED) roots[thread] = present ? sqrt(w_next) : 0.0;
+        }
+        __syncthreads();
+        fetch(first + parts * ROWS);
+        accumulate<0>(sums, tile, roots, role, team, lane);
+    }
+
+    // Teams are added in a fixed order, so that results repeat to the bit.
+    out += problem * WIDTH * WIDTH * parts + part;
+    #pragma unroll
+    for (int slot = 0; slot < SHARE; slot++) {
+        __syncthreads();
+        #pragma unroll
+        for (int i = 0; i < 4; i++) tile[i * THREADS + thread] = sums[slot][i];
+        __syncthreads();
+        const int patch = role * SHARE + slot;
+        if (team > 0 || patch >= PATCHES) continue;
+        int a = 0;
+        while (a + 1 < SIXTEENS && first_patch(a + 1) <= patch) a++;
+        for (int i = 0; i < 4; i++) {
+            double total = 0.0;
+            for (int other = 0; other < TEAMS; other++) total += tile[i * THREADS + other * 32 * ROLES + thread];
+            const int up = 16 * a + 8 * (i >> 1) + (lane >> 2);
+            const int across = 8 * (2 * a + patch - first_patch(a)) + 2 * (lane & 3) + (i & 1);
+            if (up <= across && across < WIDTH)
+                out[(up * WIDTH + across) * parts] = out[(across * WIDTH + up) * parts] = total;
+        }
+    }
+}

@@ -1,0 +1,154 @@
+"""JAX: compiled stages, loops that stay loops, and every product at the highest precision."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from anyols._backends.cuda import launch, xla
+from anyols._backends.portable import Array, Backend, BlockStep, Gram
+from anyols._backends.trees import add, map_leaves, register_pytrees
+
+T = TypeVar("T")
+
+_CPU_BLOCK_BYTES = 2**21
+
+
+class JaxBackend(Backend):
+    @contextlib.contextmanager
+    def scope(self, like: Array) -> Iterator[None]:
+        # By default, float32 products run in TF32 on GPUs and in bfloat16 on TPUs.
+        with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+            yield
+
+    def device(self, array: Array) -> Any:
+        return None if self.is_traced(array) or not array.committed else frozenset(array.devices())
+
+    def placement(self, like: Array) -> dict[str, Any]:
+        return {}  # an array without a device follows those that it meets
+
+    def widest(self, kind: str, like: Array) -> Any:
+        return jax.dtypes.canonicalize_dtype(f"{kind}64")
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def slice_rows(self, array: Array, start: Any, size: int, axis: int) -> Array:
+        return lax.dynamic_slice_in_dim(array, start, size, array.ndim + axis, allow_negative_indices=False)
+
+    def set_row(self, matrix: Array, index: Any, row: Array) -> Array:
+        return matrix.at[..., index, :].set(row)
+
+    def is_traced(self, array: Array) -> bool:
+        return isinstance(array, jax.core.Tracer)
+
+    def may_hold(self, condition: Array) -> bool:
+        return self.is_traced(condition) or bool(np.asarray(condition).any())
+
+    def run(self, function: Callable[..., T], /, *trees: Any, **constants: Any) -> T:
+        return _jit(function, tuple(constants))(*trees, **constants)
+
+    def loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int) -> T:
+        # Unlike lax.cond, a loop that no problem needs costs nothing under vmap.
+        def advance(carry: tuple[Array, T]) -> tuple[Array, T]:
+            count, old = carry
+            return count + 1, self.select(proceed(old), body(old), old)
+
+        return lax.while_loop(lambda c: (c[0] < limit) & jnp.any(proceed(c[1])), advance, (0, state))[1]
+
+    def repeat(self, count: int, body: Callable[[Any, T], T], state: T) -> T:
+        return lax.fori_loop(0, count, body, state)
+
+    def block_bytes(self, total: int, like: Array) -> int:
+        return _CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else super().block_bytes(total, like)
+
+    def reduce_blocks(
+        self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int, workers: int
+    ) -> T:
+        if rows <= size:
+            return step(0, rows)
+        starts, last = _starts(rows, size)
+        if merge is None:
+            return _compensated_sum(lambda start: step(start, size), starts, step(last, rows - last))
+        return merge(_merge_stack(merge, lax.map(lambda s: step(s, size), starts)), step(last, rows - last))
+
+    def map_blocks(self, step: BlockStep[T], rows: int, size: int, workers: int) -> T:
+        if rows <= size:
+            return step(0, rows)
+        starts, last = _starts(rows, size)
+        stacked = lax.map(lambda start: step(start, size), starts)
+        head = map_leaves(lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], last), stacked)
+        return self.join([head, step(last, rows - last)])
+
+    def fuses_gram(self, X: Array, y: Array) -> bool:
+        return xla.available() and launch.gram_fits(X, y)
+
+    def gram(self, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Gram:
+        arguments = X, y, weights, x_shift, y_shift
+        if not self.fuses_gram(X, y):
+            return super().gram(*arguments)
+
+        def fused(*arguments: Array) -> Gram:
+            return launch.split_gram(jnp, xla.gram_matrix(*arguments), 1 + X.shape[-1])
+
+        return lax.platform_dependent(*arguments, cuda=fused, default=super().gram)
+
+    def inverse_cholesky(self, gram: Array) -> Array:
+        return self.invert_triangle(lax.linalg.cholesky(gram, symmetrize_input=False).mT)
+
+    def invert_triangle(self, upper: Array) -> Array:
+        identity = jnp.broadcast_to(self.eye(upper.shape[-1], upper), upper.shape)
+        return lax.linalg.triangular_solve(upper, identity, left_side=True)
+
+    def standard_normal(self, shape: tuple[int, ...], seed: Any, like: Array) -> Array:
+        if not isinstance(seed, jax.Array):
+            if seed is None and self.is_traced(like):
+                raise ValueError("seed is None, which jax.jit would freeze into one draw. Pass a key.")
+            seed = jax.random.key(int(np.random.default_rng(seed).integers(2**31)))
+        return jax.random.normal(seed, shape, like.dtype)
+
+
+@functools.cache
+def _jit(function: Callable[..., T], constants: tuple[str, ...]) -> Callable[..., T]:
+    return jax.jit(function, static_argnames=constants)
+
+
+def _starts(rows: int, size: int) -> tuple[Array, int]:
+    """Where the full blocks start, and where the last one does, which may be shorter."""
+    count = (rows - 1) // size
+    return jnp.arange(count) * size, count * size
+
+
+def _compensated_sum(term: Callable[[Array], T], arguments: Array, first: T) -> T:
+    """Kahan's sum: as accurate as a tree, in a loop that has a reverse derivative."""
+
+    def accumulate(carry: tuple[T, T], argument: Array) -> tuple[tuple[T, T], None]:
+        total, lost = carry
+        addend = add(term(argument), lost)
+        new = add(total, addend)
+        return (new, map_leaves(lambda a, n, t: a - (n - t), addend, new, total)), None
+
+    return lax.scan(jax.checkpoint(accumulate), (first, map_leaves(jnp.zeros_like, first)), arguments)[0][0]
+
+
+def _merge_stack(merge: Callable[[T, T], T], stack: T) -> T:
+    """Merge the leading axis in a tree, by a circular queue: take two from the front, put one at the back."""
+    count = len(jax.tree.leaves(stack)[0])
+
+    def entry(queue: T, index: Any) -> T:
+        return map_leaves(lambda a: a[index % count], queue)
+
+    def merge_front(index: Array, queue: T) -> T:
+        merged = merge(entry(queue, 2 * index), entry(queue, 2 * index + 1))
+        return map_leaves(lambda a, new: a.at[index].set(new), queue, merged)
+
+    return entry(lax.fori_loop(0, count - 1, merge_front, stack), count - 2)
+
+
+register_pytrees(jax.tree_util.register_dataclass)  # the import lock makes this happen once
+JAX = JaxBackend(jnp)

@@ -1,0 +1,264 @@
+"""Every primitive, written against the array API standard. Tuned backends override some."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import array_api_compat as compat
+import numpy as np
+
+from anyols._backends import tails
+from anyols._backends.trees import add, map_leaves, merge_pairwise
+
+Array: TypeAlias = Any
+T = TypeVar("T")
+BlockStep: TypeAlias = Callable[[Any, int], T]
+"""A function of the first row and the number of rows of a block."""
+
+_FLOAT32_RUN = 1024
+
+
+class Gram(NamedTuple):
+    """Cross-products of a design and its outcomes, without the block between outcomes."""
+
+    xx: Array  # (..., q, q)
+    yx: Array  # (..., k, q)
+    yy: Array  # (..., k)
+
+
+class Backend:
+    """The primitives of one array library."""
+
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
+
+    # Arrays and devices
+
+    def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
+        """The context for all work on the device of `like`. NaN and overflow are values here, not events."""
+        return np.errstate(all="ignore")
+
+    def device(self, array: Array) -> Any:
+        """Where `array` lives, or None if that is not decided yet."""
+        return compat.device(array)
+
+    def placement(self, like: Array) -> dict[str, Any]:
+        """Keywords that make a creation function put its result beside `like`."""
+        return {"device": self.device(like)}
+
+    def widest(self, kind: str, like: Array) -> Any:
+        """The widest "float" or "int" type on the device of `like`."""
+        available = self.xp.__array_namespace_info__().dtypes(**self.placement(like))
+        return available.get(f"{kind}64", available[f"{kind}32"])
+
+    def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
+        """Host values on the device of `like`, in its type unless another is given."""
+        return self.xp.asarray(values, dtype=like.dtype if dtype is None else dtype, **self.placement(like))
+
+    def full(self, shape: tuple[int, ...], value: float, like: Array, dtype: Any = None) -> Array:
+        dtype = like.dtype if dtype is None else dtype
+        return self.xp.full(shape, value, dtype=dtype, **self.placement(like))
+
+    def eye(self, size: int, like: Array) -> Array:
+        return self.xp.eye(size, dtype=like.dtype, **self.placement(like))
+
+    def arange(self, size: int, like: Array) -> Array:
+        return self.xp.arange(size, **self.placement(like))
+
+    def cast(self, array: Array, dtype: Any) -> Array:
+        return array if array.dtype == dtype else self.xp.astype(array, dtype)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.from_dlpack(array, device="cpu")
+
+    def freeze(self, array: Array) -> Array:
+        """`array`, read-only where the library has such a thing."""
+        return array
+
+    def slice_rows(self, array: Array, start: Any, size: int, axis: int) -> Array:
+        """`size` entries from `start` along a negative `axis`."""
+        return array[(..., slice(start, start + size), *[slice(None)] * (-1 - axis))]
+
+    def set_row(self, matrix: Array, index: Any, row: Array) -> Array:
+        """`matrix` with one row replaced. The argument may be overwritten."""
+        matrix[..., index, :] = row
+        return matrix
+
+    # Control flow
+
+    def is_traced(self, array: Array) -> bool:
+        """Whether `array` is a compiler's placeholder, whose values cannot be read."""
+        return False
+
+    def may_hold(self, condition: Array) -> bool:
+        """False only if `condition` is known to be false everywhere."""
+        return self.is_traced(condition) or bool(self.xp.any(condition))
+
+    def run(self, function: Callable[..., T], /, *trees: Any, **constants: Any) -> T:
+        return function(*trees, **constants)
+
+    def loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int) -> T:
+        """Apply `body`, at most `limit` times, to those problems of a batch for which `proceed` holds."""
+        for _ in range(limit):
+            active = proceed(state)
+            if not self.may_hold(active):
+                break
+            state = self.select(active, body(state), state)
+        return state
+
+    def when(self, condition: Array, compute: Callable[[], T], otherwise: T) -> T:
+        """`compute()` for the problems where `condition` holds. It does not run if there are none."""
+        return self.loop(lambda _: condition, lambda _: compute(), otherwise, limit=1)
+
+    def repeat(self, count: int, body: Callable[[Any, T], T], state: T) -> T:
+        for index in range(count):
+            state = body(index, state)
+        return state
+
+    def select(self, condition: Array, chosen: T, otherwise: T) -> T:
+        """Choose, problem by problem, between trees whose leaves start with the axes of `condition`."""
+
+        def choose(a: Array, b: Array) -> Array:
+            return self.xp.where(condition[(..., *[None] * (a.ndim - condition.ndim))], a, b)
+
+        return map_leaves(choose, chosen, otherwise)
+
+    # Blocks of rows
+
+    def block_bytes(self, total: int, like: Array) -> int:
+        """The size of a block of an input of `total` bytes. A step holds a few arrays of this size."""
+        return max(2**24, min(2**29, total // 64))
+
+    def reduce_blocks(
+        self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int, workers: int
+    ) -> T:
+        """Merge, or add, `step` over blocks of `size` rows, at most `workers` of them at once."""
+        return merge_pairwise(merge or add, (step(*block) for block in blocks(rows, size)))
+
+    def map_blocks(self, step: BlockStep[T], rows: int, size: int, workers: int) -> T:
+        """Join the results of `step`, which have the block's rows on their last axis."""
+        return self.join([step(*block) for block in blocks(rows, size)])
+
+    def join(self, parts: list[T]) -> T:
+        if len(parts) == 1:
+            return parts[0]
+        return map_leaves(lambda *leaves: self.xp.concat(leaves, axis=-1), *parts)
+
+    # Work on one block
+
+    def row_flaws(self, block: Array) -> tuple[Array, Array]:
+        """Which rows of a floating `(..., rows, columns)` block hold NaN, and which hold infinity."""
+        xp = self.xp
+        return xp.any(xp.isnan(block), axis=-1), xp.any(xp.isinf(block), axis=-1)
+
+    def centre(self, block: Array, shift: Array, weights: Array | None = None) -> Array:
+        """The transpose of `block - shift`, in the type of `shift`, with zeros in rows of weight zero."""
+        centred = self.cast(block, shift.dtype) - shift[..., None, :]
+        if weights is not None:
+            centred = self.xp.where(weights[..., None] == 0, 0.0, centred)
+        return centred.mT
+
+    def cross(self, a: Array, b: Array) -> Array:
+        """`a @ b.mT` along a long last axis. In float32 it adds short runs, to keep the rounding small."""
+        xp = self.xp
+        length = a.shape[-1]
+        run = max(_FLOAT32_RUN, 8 * min(a.shape[-2], b.shape[-2]))
+        if a.dtype != xp.float32 or length < 4 * run:
+            return a @ b.mT
+        whole = length - length % run
+
+        def runs(m: Array) -> Array:
+            return xp.reshape(m.mT[..., :whole, :], (*m.shape[:-2], whole // run, run, m.shape[-2]))
+
+        total = xp.sum(runs(a).mT @ runs(b), axis=-3)
+        return total if whole == length else total + a[..., whole:] @ b[..., whole:].mT
+
+    def total(self, a: Array) -> Array:
+        """Sums along a long last axis."""
+        return self.xp.sum(a, axis=-1)
+
+    def squares(self, a: Array) -> Array:
+        """Sums of squares along a long last axis."""
+        return self.total(a * a)
+
+    def gram(self, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Gram:
+        """Weighted cross-products of `[1, X - x_shift]` and `y - y_shift`. Rows of weight zero are absent."""
+        xp = self.xp
+        x, outcomes = self.centre(X, x_shift, weights), self.centre(y, y_shift, weights)
+        root = self.full((*x.shape[:-2], 1, x.shape[-1]), 1, x)
+        if weights is not None:
+            root = root * xp.sqrt(weights)[..., None, :]
+            x, outcomes = x * root, outcomes * root
+        sums = self.cross(root, x)
+        first = xp.concat([self.squares(root)[..., None], sums], axis=-1)
+        rest = xp.concat([sums.mT, self.cross(x, x)], axis=-1)
+        yx = xp.concat([self.cross(outcomes, root), self.cross(outcomes, x)], axis=-1)
+        return Gram(xp.concat([first, rest], axis=-2), yx, self.squares(outcomes))
+
+    def fuses_gram(self, X: Array, y: Array) -> bool:
+        """Whether `gram` reads these arrays in place, so that blocks need not be small."""
+        return False
+
+    # Small matrices
+
+    def dot(self, a: Array, b: Array) -> Array:
+        """Inner products along a short last axis."""
+        return self.xp.sum(a * b, axis=-1)
+
+    def factor(self, gram: Array) -> tuple[Array, Array]:
+        """The upper triangle T with `T.mT @ gram @ T = I`, and the factor by which it magnifies rounding.
+
+        The second is the largest row norm of the inverse of `gram`, scaled to a unit diagonal.
+        It is NaN or infinite where `gram` is not positive definite.
+        """
+        xp = self.xp
+        scale = xp.linalg.diagonal(gram) ** -0.5
+        down = scale[..., None]
+        triangle = self.inverse_cholesky(gram * down * scale[..., None, :])
+        inverse = triangle @ triangle.mT
+        return triangle * down, xp.sqrt(xp.max(self.dot(inverse, inverse), axis=-1))
+
+    def inverse_cholesky(self, gram: Array) -> Array:
+        """The inverse of the upper Cholesky factor; not finite on failure. By halves, so that it batches."""
+        xp = self.xp
+        half = gram.shape[-1] // 2
+        if half == 0:
+            return 1 / xp.sqrt(gram)
+        head = self.inverse_cholesky(gram[..., :half, :half])
+        link = head.mT @ gram[..., :half, half:]
+        tail = self.inverse_cholesky(gram[..., half:, half:] - link.mT @ link)
+        top = xp.concat([head, -(head @ link) @ tail], axis=-1)
+        return xp.concat([top, xp.concat([xp.zeros_like(link.mT), tail], axis=-1)], axis=-2)
+
+    def invert_triangle(self, upper: Array) -> Array:
+        # Elimination finds nothing to pivot on in a triangle, so this is back substitution.
+        return self.xp.linalg.inv(upper)
+
+    def norm(self, a: Array) -> Array:
+        """Lengths along a short last axis, safe where the squares overflow or underflow."""
+        xp = self.xp
+        if a.shape[-1] == 0:
+            return xp.sum(a, axis=-1)
+        largest = xp.max(xp.abs(a), axis=-1)
+        scaled = a / xp.where(largest == 0, 1.0, largest)[..., None]
+        return largest * xp.sqrt(xp.where(largest == 0, 1.0, self.dot(scaled, scaled)))
+
+    # Distributions
+
+    def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
+        """The log of P(F > exp(log_f)). `df2` may be infinite."""
+        return tails.log_f_tail(self, log_f, df1, df2)
+
+    def t_critical(self, level: float, df: Array) -> Array:
+        """The t with P(|T| < t) = `level`. `df` may be infinite."""
+        return tails.t_critical(self, level, df)
+
+    def standard_normal(self, shape: tuple[int, ...], seed: Any, like: Array) -> Array:
+        return self.asarray(np.random.default_rng(seed).standard_normal(shape), like)
+
+
+def blocks(rows: int, size: int) -> Iterator[tuple[int, int]]:
+    """The first row and length of each block. No rows make one empty block."""
+    for index in range(max(1, math.ceil(rows / size))):
+        yield index * size, min(size, rows - index * size)

@@ -1,0 +1,64 @@
+"""A pool of threads that each use one BLAS thread, within the limit that the user has set."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+
+
+class _BlasLimit:
+    """BLAS threads are a process-wide setting: the first caller in lowers it and the last out restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._allowed = 1
+        self._limiter: Any = None
+
+    @functools.cached_property
+    def _blas(self) -> Any:
+        return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+    @contextlib.contextmanager
+    def lowered(self) -> Iterator[int]:
+        """Hold BLAS to one thread, and give this caller's share of the threads that it had."""
+        with self._lock:
+            if self._callers == 0:
+                limits = [library.num_threads for library in self._blas.lib_controllers]
+                self._allowed = min(limits, default=os.cpu_count() or 1)
+                self._limiter = self._blas.limit(limits=1)
+            self._callers += 1
+            share = max(1, self._allowed // self._callers)
+        try:
+            yield share
+        finally:
+            with self._lock:
+                self._callers -= 1
+                if self._callers == 0:
+                    self._limiter.restore_original_limits()
+
+
+_limit = _BlasLimit()
+
+
+@contextlib.contextmanager
+def parallel_map(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """An ordered `map` on at most `workers` threads."""
+    if workers < 2:
+        yield map
+        return
+    with _limit.lowered() as share:
+        if share < 2:
+            yield map
+            return
+        pool = ThreadPoolExecutor(min(share, workers), "anyols", initializer=np.seterr, initargs=("ignore",))
+        try:
+            yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,56 @@
+"""Nested tuples of arrays, and dataclasses that compilers may take apart."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_classes: list[type] = []
+_registrars: list[Callable[[type], object]] = []
+
+
+def static(**options: Any) -> Any:
+    """Mark a dataclass field as a hashable constant, not an array."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+def pytree(cls: type[T]) -> type[T]:
+    """Let a dataclass pass through compiled functions."""
+    _classes.append(cls)
+    for register in _registrars:
+        register(cls)
+    return cls
+
+
+def register_pytrees(register: Callable[[type], object]) -> None:
+    """Call `register` on every `pytree` class, present and future."""
+    _registrars.append(register)
+    for cls in _classes:
+        register(cls)
+
+
+def map_leaves(function: Callable[..., Any], tree: T, *others: T) -> T:
+    """Apply `function` to the matching arrays of nested tuples. None stays None."""
+    if tree is None:
+        return tree
+    if not isinstance(tree, tuple):
+        return function(tree, *others)
+    build: Any = getattr(tree, "_make", tuple)
+    return build([map_leaves(function, *parts) for parts in zip(tree, *others, strict=True)])
+
+
+def add(left: T, right: T) -> T:
+    return map_leaves(lambda a, b: a + b, left, right)
+
+
+def merge_pairwise(merge: Callable[[T, T], T], parts: Iterable[T]) -> T:
+    """Merge in a balanced tree, so that rounding and memory grow only with the log of the count."""
+    pending: list[T] = []
+    for count, part in enumerate(parts, start=1):
+        pending.append(part)
+        for _ in range((count & -count).bit_length() - 1):
+            pending[-2:] = [merge(*pending[-2:])]
+    while len(pending) > 1:
+        pending[-2:] = [merge(*pending[-2:])]
+    return pending[0]

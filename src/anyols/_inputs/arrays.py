@@ -1,0 +1,77 @@
+"""Arguments as arrays of one library, on one device."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anyols._backends import Array, Backend, backend_of, is_device_array
+from anyols._inputs.host import LazyMatrix, read_numbers
+
+
+def as_array(value: Any, name: str, labels: Sequence[Any] | None = None) -> Array:
+    """`value` as an array of real numbers, wherever it is. A host table stays a `LazyMatrix`."""
+    if value is None:
+        raise TypeError(f"{name} is None. Pass an array.")
+    if not is_device_array(value):
+        return read_numbers(value, name, labels)
+    if not backend_of(value).xp.isdtype(value.dtype, ("real floating", "integral", "bool")):
+        raise TypeError(f"{name} has type {value.dtype}, but must hold real numbers. Convert it first.")
+    return value
+
+
+def beside(like: Array, array: Array, name: str, owner: str = "X") -> Array:
+    """`array` in the library and on the device of `like`. Only host data is moved."""
+    ops = backend_of(like)
+    if not is_device_array(array):
+        if not is_device_array(like):
+            return array
+        host = np.asarray(array)
+        narrow = host.dtype.kind == "f" and host.itemsize <= 4
+        return ops.asarray(host, like, ops.xp.float32 if narrow else ops.widest("float", like))
+    check_same_place(like, array, name, owner)
+    return array
+
+
+def check_same_place(like: Array, array: Array, name: str, owner: str = "X") -> None:
+    ops = backend_of(like)
+    if backend_of(array) is not ops:
+        raise TypeError(
+            f"{name} is a {_library(array)} array, but {owner} is in {_library(like)}. "
+            f"Convert one to the other's library."
+        )
+    here, there = ops.device(like), ops.device(array)
+    if here is not None and there is not None and here != there:
+        raise ValueError(f"{name} is on {there}, but {owner} is on {here}. Move them to one device.")
+
+
+def _library(array: Array) -> str:
+    return type(array).__module__.partition(".")[0].removesuffix("lib") if is_device_array(array) else "numpy"
+
+
+@functools.cache
+def float_bits(ops: Backend, dtype: Any) -> int:
+    """The width of a floating type, or zero for any other."""
+    return ops.xp.finfo(dtype).bits if ops.xp.isdtype(dtype, "real floating") else 0
+
+
+def result_type(X: Array, *others: Array) -> str:
+    """The name of the type of results: the inputs' floating type, or the widest if they are integers."""
+    ops = backend_of(X)
+    widest = float_bits(ops, ops.widest("float", X))
+    bits = max(float_bits(backend_of(array), array.dtype) for array in (X, *others)) or widest
+    return "float64" if min(bits, widest) > 32 else "float32"
+
+
+def storage_eps(array: Array, working: Any) -> tuple[float, ...]:
+    """The relative precision of `array` once it is in the working type; for each column if they differ."""
+    ops = backend_of(array)
+    dtypes = array.column_dtypes if isinstance(array, LazyMatrix) else ()
+    each = tuple(_eps(ops, dtype, working) for dtype in dtypes or (array.dtype,))
+    return each if len(set(each)) > 1 else each[:1]
+
+
+@functools.cache
+def _eps(ops: Backend, stored: Any, working: Any) -> float:
+    return max(float(ops.xp.finfo(dtype).eps) for dtype in (stored, working) if float_bits(ops, dtype))

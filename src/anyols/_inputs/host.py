@@ -1,0 +1,147 @@
+"""Numbers held on the host in any container, read as NumPy arrays without copying them whole."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class LazyMatrix:
+    """A `(..., rows, columns)` matrix that is converted a slice of rows at a time."""
+
+    read: Callable[[Any], np.ndarray]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    column_dtypes: tuple[np.dtype, ...] = ()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, index: tuple[Any, ...]) -> Any:
+        """`[..., rows, :]` reads rows, and `[..., None, :, :]` adds a batch axis."""
+        if index[1] is not None:
+            return self.read(index[1])
+        shape = (*self.shape[:-2], 1, *self.shape[-2:])
+        return dataclasses.replace(self, read=lambda rows: self.read(rows)[..., None, :, :], shape=shape)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.read(slice(None)), dtype)
+
+
+def whole(array: Any) -> Any:
+    """`array` itself, or all of a `LazyMatrix`."""
+    return np.asarray(array) if isinstance(array, LazyMatrix) else array
+
+
+def column_labels(value: Any) -> tuple[Any, ...] | None:
+    """The column labels of a pandas, polars or pyarrow table; None for anything else."""
+    labels = getattr(value, "column_names", None) if not hasattr(value, "iloc") else None
+    if labels is None and hasattr(type(value), "columns"):
+        labels = value.columns
+    return None if labels is None else tuple(labels)
+
+
+def read_numbers(value: Any, name: str, labels: Sequence[Any] | None = None) -> np.ndarray | LazyMatrix:
+    """`value` as real numbers, with NaN for nulls. `labels` picks and orders the columns of a table."""
+    if type(value) is np.ndarray:
+        return _real(value, name)
+    if hasattr(value, "collect") and hasattr(type(value), "columns"):
+        raise TypeError(f"{name} is a lazy {type(value).__name__}. Call .collect() on it first.")
+    if column_labels(value) is not None:
+        return _read_table(value, name, labels)
+    if isinstance(value, np.ma.MaskedArray):
+        return _read_masked(value, name)
+    if hasattr(value, "toarray") and hasattr(value, "nnz"):
+        raise TypeError(f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray().")
+    if str(getattr(value, "dtype", "")) == "category":
+        raise TypeError(f"{name} is categorical. Convert it to numbers or to dummy columns.")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error} Give every row one length.") from None
+    return _real(array, name)
+
+
+def _real(array: np.ndarray, name: str) -> np.ndarray:
+    kind = array.dtype.kind
+    if kind in "fiub":
+        return array
+    if kind == "O":
+        return np.array([_real_object(item, name) for item in array.flat], float).reshape(array.shape)
+    found, remedy = {
+        "c": ("complex numbers", "Fit the real and imaginary parts separately."),
+        "M": ("dates", "Convert them to a number of days or seconds."),
+        "m": ("durations", "Convert them to a number of days or seconds."),
+        "V": ("records", "Stack the fields as columns."),
+    }.get(kind, ("text", "Convert it to numbers or to dummy columns."))
+    raise TypeError(f"{name} holds {found} ({array.dtype}), but must hold real numbers. {remedy}")
+
+
+def is_null(item: Any) -> bool:
+    return item is None or type(item).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def _real_object(item: Any, name: str) -> float:
+    if is_null(item):
+        return np.nan
+    if isinstance(item, numbers.Number | np.bool) and not isinstance(item, complex | np.complexfloating):
+        return float(item)  # type: ignore[arg-type]
+    raise TypeError(
+        f"{name} holds {item!r:.60} ({type(item).__name__}), but must hold real numbers. "
+        "Convert it to numbers or to dummy columns."
+    )
+
+
+def _read_masked(array: np.ma.MaskedArray, name: str) -> np.ndarray | LazyMatrix:
+    mask = np.ma.getmask(array)
+    if not mask.any():
+        return _real(np.asarray(array.data), name)
+    data = _real(np.where(mask, None, array.data) if array.dtype == object else np.asarray(array.data), name)
+    if data.ndim < 2:
+        return np.where(mask, np.nan, data)
+    dtype = np.result_type(data.dtype, np.nan)
+    return LazyMatrix(lambda rows: np.where(mask[..., rows, :], np.nan, data[..., rows, :]), data.shape, dtype)
+
+
+def _read_table(table: Any, name: str, wanted: Sequence[Any] | None) -> np.ndarray | LazyMatrix:
+    labels = column_labels(table) or ()
+    if len(set(labels)) < len(labels):
+        repeated = next(label for label in labels if labels.count(label) > 1)
+        raise ValueError(f"{name} has two columns called {repeated!r}. Rename or remove one.")
+    if wanted is not None and (absent := [label for label in wanted if label not in labels]):
+        raise ValueError(f"{name} lacks the columns {absent} that the model was fitted on. Add or rename them.")
+    wanted = labels if wanted is None else tuple(wanted)
+    columns = [np.asarray(read_numbers(table[label], f"{name}[{label!r}]")) for label in wanted]
+    if not columns:
+        return np.empty((len(table), 0))
+    owner = columns[0].base
+    if wanted == labels and owner is not None and hasattr(table, "iloc") and all(c.base is owner for c in columns):
+        return np.asarray(table)  # one pandas block, so this is a view
+    return from_columns(columns)
+
+
+def from_columns(columns: Sequence[np.ndarray]) -> LazyMatrix:
+    """The matrix of these columns, which stay where they are."""
+    dtypes = tuple(column.dtype for column in columns)
+    dtype = np.result_type(*set(dtypes))
+
+    def read(rows: Any) -> np.ndarray:
+        return np.array([column[rows] for column in columns], dtype).T
+
+    return LazyMatrix(read, (len(columns[0]), len(columns)), dtype, dtypes)
+
+
+def check_indexes(**arguments: Any) -> None:
+    """Refuse pandas objects whose rows would be paired by position against their labels."""
+    indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
+    for name, index in indexed[1:]:
+        if not index.equals(indexed[0][1]):
+            first = indexed[0][0]
+            raise ValueError(
+                f"The indexes of {first} and {name} differ. Align them, for instance with "
+                f"{name}.reindex({first}.index), or pass .to_numpy() to pair the rows by position."
+            )

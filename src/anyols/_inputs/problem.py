@@ -1,0 +1,92 @@
+"""X, y and weights, checked against each other and laid out as rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from anyols._backends import Array, backend_of
+from anyols._inputs.arrays import as_array, beside, result_type, storage_eps
+from anyols._inputs.host import check_indexes, whole
+from anyols._rows import ArrayRows
+
+MOST_COLUMNS = 20_000
+
+
+class Problem(NamedTuple):
+    rows: ArrayRows
+    outcome_axis: bool
+    """Whether y came with an axis of outcomes."""
+    result_type: str
+    x_eps: tuple[float, ...]
+    y_eps: float
+
+
+def read_problem(X: Any, y: Any, weights: Any, precision: str, drop_missing: bool) -> Problem:
+    check_indexes(X=X, y=y, weights=weights)
+    X, y = read_design(X), as_array(y, "y")
+    n, p = X.shape[-2:]
+    check_columns(p, "X")
+    if n == 0 or 0 in X.shape[:-2]:
+        raise ValueError(f"X has shape {tuple(X.shape)}, with no rows to fit. Pass at least one row.")
+    kind = result_type(X, y)
+    y, outcome_axis = align_outcomes(X, y)
+    ops = backend_of(X)
+    dtype = ops.widest("float", X) if precision == "auto" else ops.xp.float32
+    rows = ArrayRows(X, y, align_weights(X, weights), dtype, drop_missing)
+    return Problem(rows, outcome_axis, kind, storage_eps(X, dtype), min(storage_eps(y, dtype)))
+
+
+def check_columns(count: int, name: str) -> None:
+    if count > MOST_COLUMNS:
+        raise ValueError(
+            f"{name} has {count:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            f"If rows are variables and columns are observations, pass {name}.T."
+        )
+
+
+def read_design(X: Any, labels: Sequence[Any] | None = None) -> Array:
+    """X with at least two axes."""
+    X = as_array(X, "X", labels)
+    if X.ndim == 0:
+        raise ValueError("X is a scalar. Pass an array of shape (n, p).")
+    return X[:, None] if X.ndim == 1 else X
+
+
+def align_outcomes(X: Array, y: Array, names: tuple[str, str] = ("X", "y")) -> tuple[Array, bool]:
+    """y beside X, with as many axes, and whether the last of them was there already."""
+    batch, n, shape = tuple(X.shape[:-2]), X.shape[-2], tuple(y.shape)
+    outcome_axis, (x_name, name) = y.ndim == X.ndim, names
+    if not _fits(shape[:-1] if outcome_axis else shape, batch, n):
+        wanted = ", ".join(map(str, (*batch, n)))
+        raise ValueError(
+            f"{name} has shape {shape}, but {x_name} has {tuple(X.shape)}. Pass {name} as {(*batch, n)}, or as "
+            f"({wanted}, k) for k outcomes" + (", with 1 for any batch axis that it shares." if batch else ".")
+        )
+    if outcome_axis and shape[-1] == 0:
+        raise ValueError(f"{name} has shape {shape}, with no outcomes. Pass at least one column.")
+    y = beside(X, y, name, x_name)
+    if outcome_axis:
+        return y, True
+    y = whole(y)
+    return y[(*[None] * (X.ndim - 1 - y.ndim), ..., None)], False
+
+
+def align_weights(X: Array, weights: Any) -> Array | None:
+    if weights is None:
+        return None
+    weights = as_array(weights, "weights")
+    batch, n = tuple(X.shape[:-2]), X.shape[-2]
+    if not _fits(tuple(weights.shape), batch, n):
+        raise ValueError(
+            f"weights has shape {tuple(weights.shape)}, but X has {tuple(X.shape)}. "
+            f"Pass one weight for each row, as {(*batch, n)}."
+        )
+    weights = beside(X, weights, "weights")
+    return whole(weights)
+
+
+def _fits(shape: tuple[int, ...], batch: tuple[int, ...], n: int) -> bool:
+    """Whether `shape` has one entry for each row, of each problem or of all alike."""
+    if shape == (n,):
+        return True
+    same_axes = len(shape) == len(batch) + 1 and shape[-1] == n
+    return same_axes and all(size in (1, wanted) for size, wanted in zip(shape[:-1], batch, strict=True))

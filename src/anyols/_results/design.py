@@ -1,0 +1,28 @@
+"""Properties of the design alone."""
+
+from anyols._backends import Array
+from anyols._results.estimates import Estimates
+
+
+def r_factor(fit: Estimates) -> Array:
+    xp, factor = fit.ops.xp, fit.factor
+    if not fit.intercept:
+        return factor
+    ones = factor[..., :1]
+    return xp.concat([ones, factor[..., 1:] + ones * fit.solution.x_shift[..., None, :]], axis=-1)
+
+
+def gram(fit: Estimates) -> Array:
+    factor = r_factor(fit)
+    return factor.mT @ factor
+
+
+def cond(fit: Estimates) -> Array:
+    # The smallest singular value of the factor can drown in rounding; the largest of its inverse cannot.
+    kept = fit.ops.xp.where(fit.aliased[..., None, :], 0.0, r_factor(fit))
+    return fit.nan_where(fit.rank == 0, _largest_singular_value(fit, kept) * _largest_singular_value(fit, fit.bread))
+
+
+def _largest_singular_value(fit: Estimates, matrix: Array) -> Array:
+    xp = fit.ops.xp
+    return xp.linalg.svdvals(xp.where(xp.isfinite(matrix), matrix, 0.0))[..., 0]

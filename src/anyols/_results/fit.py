@@ -1,0 +1,176 @@
+"""The public face of a fit."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from anyols._backends import Array, compiled, pytree, static
+from anyols._inputs.options import check_choice, check_count, check_level
+from anyols._results import coefficients, design, goodness, prediction
+from anyols._results.estimates import Estimates
+from anyols._results.model import Model
+from anyols._results.new_rows import read_rows, refuse_infinity
+from anyols._results.summary import summarise
+from anyols._results.table import Table
+
+
+@compiled
+def _evaluate(fit: Estimates, *, formula: Callable[[Estimates], Array], axes: int, model: tuple[bool, str]) -> Array:
+    values = formula(fit)
+    shape = (*fit.solution.status.shape, *values.shape[values.ndim - axes :])
+    if values.shape != shape:
+        values = fit.ops.xp.broadcast_to(values, shape)
+    return _present(fit, values, axes, *model)
+
+
+def _present(fit: Estimates, values: Array, axes: int, outcome_axis: bool, result_type: str) -> Array:
+    """`values` in the type of results, less the outcome axis, which `axes` others follow, if y had none."""
+    if not outcome_axis:
+        values = values[(..., 0, *[slice(None)] * axes)]
+    if values.dtype == fit.solution.coef.dtype:
+        return fit.ops.cast(values, getattr(fit.ops.xp, result_type))
+    return values
+
+
+class _Field:
+    """A field that is derived on first use. `axes` counts those after the batch and outcome axes."""
+
+    def __init__(self, formula: Callable[[Estimates], Array], axes: int, doc: str) -> None:
+        self._formula, self._axes, self.__doc__ = formula, axes, doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, fit: "Fit | None", owner: type) -> Array:
+        if fit is None:
+            return self
+        estimates, model = fit._estimates, fit._model
+        ops = estimates.ops
+        with fit._scope():
+            layout = model.outcome_axis, model.result_type
+            values = ops.freeze(_evaluate(estimates, formula=self._formula, axes=self._axes, model=layout))
+        if not ops.is_traced(values):
+            fit.__dict__[self._name] = values
+        return values
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """The result of a regression: immutable, picklable, a JAX pytree, and free of the data.
+
+    Numeric fields are arrays of X's library on X's device. Their axes run: batch, outcome,
+    coefficient, with the intercept first.
+
+    Examples
+    --------
+    >>> fit = anyols.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+    >>> fit.names, fit.coef.round(2), fit.predict([5]).round(2)
+    (('Intercept', 'x1'), array([1.15, 1.94]), array([10.85]))
+    """
+
+    _estimates: Estimates
+    _model: Model = static()
+
+    coef = _Field(coefficients.coef, 1, "Coefficients; NaN where aliased.")
+    stderr = _Field(coefficients.stderr, 1, "Standard errors of the coefficients.")
+    tvalues = _Field(coefficients.tvalues, 1, "Coefficients over their standard errors.")
+    pvalues = _Field(coefficients.pvalues, 1, "Two-sided p-values.")
+    log10_pvalues = _Field(coefficients.log10_pvalues, 1, "log10 of the p-values, finite where they underflow.")
+    aliased = _Field(lambda fit: fit.aliased, 1, "Which columns were dropped as collinear.")
+
+    cov = _Field(coefficients.cov, 2, "Covariance of the coefficients.")
+    cov_unscaled = _Field(coefficients.cov_unscaled, 2, "(XᵀWX)⁻¹ of the kept columns.")
+    gram = _Field(design.gram, 2, "XᵀWX, with the intercept's column.")
+    r_factor = _Field(design.r_factor, 2, "Upper triangular R with RᵀR = XᵀWX; an aliased column's row is zero.")
+
+    nobs = _Field(lambda fit: fit.solution.nobs, 0, "Rows used.")
+    rank = _Field(lambda fit: fit.rank, 0, "Coefficients that are not aliased.")
+    df_resid = _Field(lambda fit: fit.df_resid, 0, "Residual degrees of freedom.")
+    df_inference = _Field(lambda fit: fit.df_inference, 0, "Degrees of freedom of tests; infinite for the normal.")
+    rss = _Field(goodness.rss, 0, "Weighted residual sum of squares.")
+    sigma = _Field(lambda fit: fit.sigma, 0, "Residual standard error.")
+    r2 = _Field(goodness.r2, 0, "R², uncentred without an intercept.")
+    r2_adj = _Field(goodness.r2_adj, 0, "R² adjusted for degrees of freedom.")
+    fvalue = _Field(goodness.fvalue, 0, "F statistic of the hypothesis that every slope is zero.")
+    f_pvalue = _Field(goodness.f_pvalue, 0, "The p-value of `fvalue`.")
+    loglik = _Field(goodness.loglik, 0, "Gaussian log-likelihood.")
+    aic = _Field(goodness.aic, 0, "Akaike's criterion, counting sigma as a parameter.")
+    bic = _Field(goodness.bic, 0, "Schwarz's criterion, counting sigma as a parameter.")
+    cond = _Field(design.cond, 0, "2-norm condition number of the kept columns of the weighted design.")
+    status = _Field(lambda fit: fit.solution.status, 0, "Bits of `anyols.Status`; zero for an ordinary fit.")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Names of the coefficients."""
+        return self._model.names
+
+    def conf_int(self, level: float = 0.95) -> Array:
+        """Confidence intervals of the coefficients, `(..., q, 2)`, that cover with probability `level`."""
+        with self._scope():
+            return self._present(coefficients.conf_int(self._estimates, level=check_level(level)), 2)
+
+    def predict(self, X: Any) -> Array:
+        """Fitted values for the rows of `X`, in the shape of y; NaN for incomplete rows."""
+        return self._on_rows(prediction.predict, 0, X)
+
+    def residuals(self, X: Any, y: Any) -> Array:
+        """`y` less the fitted values, not weighted; NaN for incomplete rows."""
+        return self._on_rows(prediction.residuals, 0, X, y)
+
+    def interval(self, X: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None) -> Array:
+        """Lower and upper limits for the rows of `X`, in the shape of y and then 2.
+
+        Parameters
+        ----------
+        X : array
+            The rows.
+        kind : {"confidence", "prediction"}
+            Whether to cover the mean of the outcome, or a new observation of it.
+        level : float
+            The probability of covering it.
+        weights : array, optional
+            Precision weights of the new observations; one by default.
+        """
+        check_choice("kind", kind, ("confidence", "prediction"))
+        level = check_level(level)
+        return self._on_rows(
+            lambda fit, rows: prediction.interval(fit, rows, kind=kind, level=level), 1, X, weights=weights
+        )
+
+    def sample(self, size: int | tuple[int, ...], seed: Any = None) -> Array:
+        """`size` draws from N(coef, cov), `(size, ..., q)`. `seed` is NumPy's kind, or a key under JAX."""
+        shape = tuple(check_count("size", length) for length in (size if isinstance(size, tuple) else (size,)))
+        with self._scope():
+            return self._present(coefficients.sample(self._estimates, shape, seed), 1)
+
+    def summary(self) -> Table:
+        """The coefficients and the statistics of the model: text that also renders as HTML in notebooks."""
+        return summarise(self, self._model, self._estimates)
+
+    def __repr__(self) -> str:
+        shape = getattr(self._estimates.solution.coef, "shape", None)
+        if shape is not None and not self._model.outcome_axis:
+            shape = (*shape[:-2], shape[-1])
+        return f"<anyols.Fit: coef {shape}, {self._model.covariance} errors; see .summary()>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._estimates, self._model)
+
+    def _scope(self) -> Any:
+        return self._estimates.ops.scope(self._estimates.solution.coef)
+
+    def _present(self, values: Array, axes: int) -> Array:
+        return _present(self._estimates, values, axes, self._model.outcome_axis, self._model.result_type)
+
+    def _on_rows(self, formula: Callable[..., Array], axes: int, *data: Any, weights: Any = None) -> Array:
+        with self._scope():
+            rows = read_rows(self._estimates, self._model, *data, weights=weights)
+            values = formula(self._estimates, rows)
+            refuse_infinity(rows, values)
+            return self._present(values, axes)
+
+
+def _restore(estimates: Estimates, model: Model) -> Fit:
+    _ = estimates.ops  # loads the backend, which makes Fit a pytree in a fresh process
+    return Fit(estimates, model)

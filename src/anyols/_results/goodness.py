@@ -1,0 +1,69 @@
+"""Statistics of the model as a whole, by R's conventions."""
+
+import math
+
+from anyols._backends import Array
+from anyols._results.estimates import Estimates
+from anyols._status import Status
+
+
+def rss(fit: Estimates) -> Array:
+    return fit.solution.residual_norm**2
+
+
+def slope_effects(fit: Estimates) -> Array:
+    """The fitted values in the orthonormal basis, less their mean: R's `effects`."""
+    first = int(fit.intercept)
+    return (fit.factor[..., first:, first:] @ fit.solution.beta[..., first:, None])[..., 0]
+
+
+def _shares(fit: Estimates) -> tuple[Array, Array]:
+    """The explained and the unexplained share of the variation, each without cancellation."""
+    explained, left = fit.ops.norm(slope_effects(fit)), fit.solution.residual_norm
+    total = fit.nan_where(fit.has(Status.CONSTANT_OUTCOME), fit.ops.xp.hypot(explained, left))
+    return (explained / total) ** 2, (left / total) ** 2
+
+
+def r2(fit: Estimates) -> Array:
+    return _shares(fit)[0]
+
+
+def r2_adj(fit: Estimates) -> Array:
+    df = fit.real(fit.df_resid)
+    explained, left = _shares(fit)
+    return explained - left * slope_count(fit) / fit.nan_where(df < 1, df)
+
+
+def slope_count(fit: Estimates) -> Array:
+    return fit.real(fit.rank) - int(fit.intercept)
+
+
+def fvalue(fit: Estimates) -> Array:
+    slopes = slope_count(fit)
+    ratio = fit.ops.norm(slope_effects(fit)) / fit.noise
+    return fit.nan_where(fit.untestable | (slopes < 1), ratio**2 / slopes)
+
+
+def f_pvalue(fit: Estimates) -> Array:
+    xp = fit.ops.xp
+    return xp.exp(fit.ops.log_f_tail(xp.log(fvalue(fit)), slope_count(fit), fit.df_inference))
+
+
+def loglik(fit: Estimates) -> Array:
+    xp, solution = fit.ops.xp, fit.solution
+    n = fit.real(solution.nobs)
+    value = (solution.log_weight - n * (math.log(2 * math.pi) + 1)) / 2
+    value = value - n * xp.log(solution.residual_norm / xp.sqrt(n))
+    return fit.nan_where(fit.has(Status.PERFECT_FIT | Status.NO_DEGREES_OF_FREEDOM), value)
+
+
+def aic(fit: Estimates) -> Array:
+    return 2 * _parameters(fit) - 2 * loglik(fit)
+
+
+def bic(fit: Estimates) -> Array:
+    return fit.ops.xp.log(fit.real(fit.solution.nobs)) * _parameters(fit) - 2 * loglik(fit)
+
+
+def _parameters(fit: Estimates) -> Array:
+    return fit.real(fit.rank) + 1  # R counts sigma

@@ -1,0 +1,48 @@
+"""Check rows that are passed to a method of a fit."""
+
+import dataclasses
+from typing import Any
+
+from anyols._backends import Array
+from anyols._inputs.arrays import as_array, beside
+from anyols._inputs.bad_values import raise_on_bad_value
+from anyols._inputs.host import check_indexes
+from anyols._inputs.problem import align_outcomes, align_weights, read_design
+from anyols._results.estimates import Estimates
+from anyols._results.model import Model
+from anyols._rows import ArrayRows
+
+NO_OUTCOME: Any = object()
+
+
+def read_rows(fit: Estimates, model: Model, X: Any, y: Any = NO_OUTCOME, weights: Any = None) -> ArrayRows:
+    """The rows on the fit's device. X has the fit's batch axes, or none to serve every problem."""
+    check_indexes(X=X, y=y, weights=weights)
+    like = fit.solution.coef
+    X = beside(like, read_design(X, model.labels), "X", "the fit")
+    *batch, k, _ = like.shape
+    p = fit.solution.x_shift.shape[-1]
+    if X.shape[-1] != p:
+        raise ValueError(
+            f"X has {X.shape[-1]} columns, but the fit has {p}. Pass an array of shape (n, {p}) "
+            "without a column for the intercept; a single row is X[None, :]."
+        )
+    given = tuple(X.shape[:-2])
+    if given and batch and (len(given) != len(batch) or any(a not in (1, b) for a, b in zip(given, batch, strict=True))):
+        raise ValueError(
+            f"X has batch axes {given}, but the fit has {tuple(batch)}. Pass the same, or none to serve all."
+        )
+    if y is NO_OUTCOME:
+        y = fit.ops.full((*X.shape[:-1], 0), 0, like)
+    else:
+        y, _ = align_outcomes(X, as_array(y, "y"))
+        if y.shape[-1] != k:
+            raise ValueError(f"y has {y.shape[-1]} outcomes, but the fit has {k}. Pass the same outcomes.")
+    return ArrayRows(X, y, align_weights(X, weights), like.dtype)
+
+
+def refuse_infinity(rows: ArrayRows, result: Array) -> None:
+    """A result that is not finite is right for an incomplete row, but not for a bad value."""
+    ops = rows.ops
+    if not ops.is_traced(result) and ops.may_hold(~ops.xp.isfinite(result)):
+        raise_on_bad_value(dataclasses.replace(rows, drop_missing=True))

@@ -1,0 +1,111 @@
+"""Put a status into words: the errors and warnings of eager calls, and the notes of a summary."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from anyols._results.estimates import Estimates
+from anyols._status import FAILED, InferenceWarning, RankWarning, Status
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MOST_NAMES = 10
+
+_REASONS = {
+    Status.NOT_FINITE: "The data holds NaN or infinity.",
+    Status.NEGATIVE_WEIGHT: "A weight is negative.",
+    Status.NO_ROWS: "No rows are left to fit: every row of X and y is missing or has weights of zero.",
+    Status.ILL_CONDITIONED: (
+        'X is too ill-conditioned for method="normal", which would lose more than half the digits. '
+        'Use method="auto" or method="qr".'
+    ),
+    Status.OUT_OF_RANGE: (
+        "X, y and the weights span more than the working precision can resolve. Rescale them, or use float64."
+    ),
+    Status.NO_DEGREES_OF_FREEDOM: (
+        "There are no residual degrees of freedom, so standard errors and tests are NaN. "
+        "Add rows, or give a known noise level with cov=anyols.Classical(sigma=...)."
+    ),
+    Status.PERFECT_FIT: (
+        "The fit is perfect to within the rounding of the data, so standard errors are near zero "
+        "and t, p, F and the likelihood are NaN."
+    ),
+    Status.CONSTANT_OUTCOME: "y is constant, so R-squared is NaN.",
+}
+
+
+def explain(status: Status, columns: np.ndarray, names: Sequence[str], intercept: bool) -> dict[type, str]:
+    """A message for each kind of warning that `status` calls for. `columns` is the status of each column."""
+    messages = {
+        RankWarning: " ".join(_about_columns(columns, names, intercept)),
+        InferenceWarning: " ".join(reason for bit, reason in _REASONS.items() if bit in status),
+    }
+    return {category: message for category, message in messages.items() if message}
+
+
+def _about_columns(columns: np.ndarray, names: Sequence[str], intercept: bool) -> list[str]:
+    def having(bit: Status) -> np.ndarray:
+        return columns & int(bit) != 0
+
+    aliased, constant = having(Status.ALIASED), having(Status.CONSTANT_COLUMN)
+    offset = having(Status.LARGE_OFFSET)
+    remedy = "Remove such a column: the intercept does its job." if intercept else "Remove such a column."
+    sentences = (
+        (aliased & ~constant & ~offset, "Collinear with earlier columns, and dropped (coefficient NaN): {}."),
+        (aliased & constant, "Constant, and dropped (coefficient NaN): {}. " + remedy),
+        (
+            offset,
+            "Dropped (coefficient NaN), as its offset has used up the digits of its type: {}. "
+            "Centre such a column before it is rounded, or store it in float64.",
+        ),
+        (
+            constant & ~aliased,
+            "Constant: {}. The coefficients are right, but with intercept=False, R-squared and F are "
+            "uncentred. Remove the column and use intercept=True.",
+        ),
+        (
+            having(Status.NEARLY_COLLINEAR),
+            "Nearly collinear with earlier columns, but kept: {}. Coefficients are sensitive to the last "
+            "digits of the data.",
+        ),
+    )
+    return [text.format(_listed(names, chosen)) for chosen, text in sentences if chosen.any()]
+
+
+def _listed(names: Sequence[str], chosen: np.ndarray) -> str:
+    positions = np.flatnonzero(chosen)
+    listed = ", ".join(names[j] for j in positions[:_MOST_NAMES])
+    return listed + (f" and {len(positions) - _MOST_NAMES} more" if len(positions) > _MOST_NAMES else "")
+
+
+def raise_on_failure(status: int) -> None:
+    if status & FAILED:
+        raise ValueError(_REASONS[next(iter(Status(status) & FAILED))])
+
+
+def report(fit: Estimates, status: np.ndarray, names: Sequence[str]) -> None:
+    """Raise if a single problem failed. Otherwise warn: once for a batch, with a count."""
+    if fit.errors.sigma is not None:
+        status = status & ~int(Status.PERFECT_FIT | Status.NO_DEGREES_OF_FREEDOM)
+    if not status.any():
+        return
+    union = Status(int(np.bitwise_or.reduce(status, axis=None)))
+    columns = fit.ops.to_host(fit.solution.column_status).reshape(-1, len(names))
+    messages = explain(union, np.bitwise_or.reduce(columns), names, fit.intercept)
+    if status.size == 1:
+        raise_on_failure(union)
+        for category, message in messages.items():
+            warn(message, category)
+    else:
+        count = f"{np.count_nonzero(status):,} of {status.size:,} fits are not ordinary; fit.status says which."
+        warn(" ".join([count, *messages.values()]), next(iter(messages)))
+
+
+def warn(message: str, category: type) -> None:
+    """Warn at the user's line, however deep the call."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

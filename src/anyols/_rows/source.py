@@ -1,0 +1,42 @@
+"""What every source of rows offers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from anyols._backends import Array, Backend
+
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """Some rows, as stored. A row of weight zero is absent, whatever it holds."""
+
+    X: Array  # (..., rows, p)
+    y: Array  # (..., rows, k)
+    weights: Array | None  # (..., rows) in the working type; None if all are one
+
+
+class Rows(Protocol):
+    """Rows that can be read many times."""
+
+    @property
+    def ops(self) -> Backend: ...
+
+    @property
+    def dtype(self) -> Any:
+        """The working type."""
+
+    def sample(self) -> Block:
+        """A few rows from all over the data."""
+
+    def sweep(
+        self,
+        step: Callable[..., T],
+        *arguments: Any,
+        merge: Callable[[T, T], T] | None = None,
+        gram_only: bool = False,
+    ) -> T:
+        """Apply `step(ops, block, *arguments)` to every block and merge the results, by default by adding.
+
+        `gram_only` promises that the step touches X through `Backend.gram` alone.
+        """

@@ -1,0 +1,223 @@
+"""The ladder: one pass of normal equations, and further passes only for the problems that need them.
+
+1. Normal equations of the shifted data.
+2. Cholesky QR: sum the cross-products again in the basis that the last factor made nearly orthonormal.
+   This also settles the rank, since a suspect column has become its own explicit residual.
+3. A pass over the residuals, where the fit is too close for their sum of squares to be found by subtraction.
+4. Refinement in extra precision.
+"""
+
+import math
+from typing import NamedTuple
+
+from anyols._backends import Array, Backend, Gram, compiled
+from anyols._rows import Rows
+from anyols._solver import conditioning, passes, rank
+from anyols._solver.conditioning import Moments, Norms, flag, positive
+from anyols._solver.estimate import Estimate, corrected, kept_basis, unshift
+from anyols._solver.householder import householder
+from anyols._solver.passes import Shift, Tally
+from anyols._solver.refinement import needs_refinement, refine
+from anyols._solver.settings import OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
+from anyols._solver.solution import Solution
+from anyols._status import Status
+
+_MOST_PASSES = 10
+
+
+class _FirstPass(NamedTuple):
+    shift: Shift
+    gram: Gram
+    tally: Tally
+
+
+class _Climb(NamedTuple):
+    estimate: Estimate
+    gram: Gram
+    unsettled: Array
+    rounds: Array
+
+
+def solve(rows: Rows, settings: Settings) -> Solution:
+    """Least squares for every problem in `rows`."""
+    solution, doubtful, first = _normal_equations(rows, settings=settings)
+    if settings.method != "qr" and not rows.ops.may_hold(doubtful):
+        return solution
+    return _higher_rungs(rows, solution, doubtful, first, settings=settings)
+
+
+@compiled
+def _normal_equations(rows: Rows, *, settings: Settings) -> tuple[Solution, Array, _FirstPass]:
+    """The first rung, and the problems for which it cannot vouch. Small fits spend their time here."""
+    ops, xp = rows.ops, rows.ops.xp
+    tol = tolerances(ops, rows.dtype)
+    shift = conditioning.guess_shift(rows)
+    gram, tally = rows.sweep(passes.shifted_gram, shift, gram_only=True)
+    first = _FirstPass(shift, gram, tally)
+
+    # A column that is in range and far above its own rounding needs no closer look.
+    diagonal = xp.linalg.diagonal(gram.xx)
+    squares = xp.concat([diagonal[..., 1:], gram.yy], axis=-1)
+    rounding = max(2 * ROUNDING_UNITS * max(*settings.x_eps, settings.y_eps), OFFSET_FLOOR)
+    floor = xp.concat(shift, axis=-1) ** 2 * (diagonal[..., :1] * (rounding**2 / tol.cancellation))
+    plain = xp.all((squares > floor + tol.tiny) & (squares < tol.huge), axis=-1)
+
+    if not settings.intercept:
+        gram, shift = conditioning.without_ones(gram, shift), conditioning.origin(ops, shift)
+        diagonal = xp.linalg.diagonal(gram.xx)
+    basis, growth = ops.factor(gram.xx)
+    along = gram.yx @ basis
+    beta = along @ basis.mT
+    rss = gram.yy - ops.dot(along, along)
+    cancelled = gram.yy + ops.dot(beta * diagonal[..., None, :], beta)
+    sound = plain & (growth < tol.growth) & xp.all(rss > tol.cancellation * cancelled, axis=-1)
+
+    fine = ops.full(diagonal.shape, 0, rss, xp.int32), ops.full(rss.shape, 0, rss, xp.int32)
+    return _solution(shift, basis, beta, unshift(ops, beta, shift), xp.sqrt(rss), tally, *fine), ~sound, first
+
+
+@compiled
+def _higher_rungs(
+    rows: Rows, solution: Solution, doubtful: Array, first: _FirstPass, *, settings: Settings
+) -> Solution:
+    wanted = doubtful | (settings.method == "qr")
+    return rows.ops.when(wanted, lambda: _solve_with_care(rows, first, settings), solution)
+
+
+def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solution:
+    ops, xp = rows.ops, rows.ops.xp
+    tol, nobs = tolerances(ops, rows.dtype), first.tally.nobs
+    moments, status = conditioning.condition(rows, first.shift, first.gram, nobs)
+    root_weight = xp.sqrt(moments.gram.xx[..., 0, :1]) * moments.x_unit[..., :1]
+    moments, x, y = _model_moments(ops, moments, root_weight, settings.intercept)
+    shift, known = moments.shift, rank.resolution(ops, x, settings)
+
+    estimate, _, unsettled, rounds = _cholesky_qr(rows, moments, known, y, status == 0, settings)
+    status = status | flag(ops, unsettled, Status.OUT_OF_RANGE)
+    if settings.method == "normal":
+        growth = rank.growth(ops, kept_basis(ops, estimate.basis, estimate.kept) * x.shifted[..., None])
+        status = status | flag(ops, (status == 0) & (growth > tol.eps**-0.5), Status.ILL_CONDITIONED)
+    alive, y_unit = status == 0, positive(ops, y.shifted)
+
+    if settings.method == "qr":
+        reread = alive
+        estimate = ops.when(alive, lambda: householder(rows, shift, estimate, x.shifted, y_unit), estimate)
+    else:
+        close = alive & xp.any(estimate.residual_norm <= tol.cancellation**0.5 * estimate.moved, axis=-1)
+        reread = close | (rounds > 1)
+        estimate = ops.when(close, lambda: _reread_residuals(rows, shift, estimate, y_unit), estimate)
+
+    coef = unshift(ops, estimate.beta, shift)
+    if settings.method != "normal":
+        inexact = alive & reread & needs_refinement(ops, estimate, shift, x, y, nobs)
+        estimate, coef = ops.when(
+            inexact, lambda: refine(rows, estimate, shift, x, y, root_weight, nobs), (estimate, coef)
+        )
+
+    columns = rank.column_status(ops, estimate.basis, ~estimate.kept, x, known)
+    columns = xp.where(alive[..., None], columns, 0)
+    status = xp.where(alive[..., None], _verdict(ops, estimate, columns, known, y, nobs, settings), status[..., None])
+    results = (estimate.basis, estimate.beta, coef, estimate.residual_norm)
+    results = ops.select(alive, results, tuple(xp.full_like(part, math.nan) for part in results))
+    return _solution(shift, *results, first.tally, columns, status)
+
+
+def _model_moments(
+    ops: Backend, moments: Moments, root_weight: Array, intercept: bool
+) -> tuple[Moments, Norms, Norms]:
+    """The moments and norms of the model's own columns."""
+    xp = ops.xp
+    x, y = conditioning.measure(ops, moments)
+    if not intercept:
+        return conditioning.unshifted(ops, moments), x._replace(shifted=x.raw), Norms(y.raw, y.raw, y.raw)
+    exact = xp.zeros_like(root_weight)  # the ones carry no rounding and no offset
+    ones = Norms(root_weight, exact, exact)
+    return moments, Norms(*(xp.concat(pair, axis=-1) for pair in zip(ones, x, strict=True))), y
+
+
+def _cholesky_qr(
+    rows: Rows, moments: Moments, known: rank.Resolution, y: Norms, alive: Array, settings: Settings
+) -> _Climb:
+    """Factor and read again until the cross-products are well conditioned and every column is decided."""
+    ops, xp = rows.ops, rows.ops.xp
+    tol = tolerances(ops, rows.dtype)
+    limit = tol.eps**-0.5 if settings.method == "normal" else tol.growth
+    identity = ops.eye(moments.x_unit.shape[-1], moments.x_unit)
+
+    def advance(state: _Climb) -> _Climb:
+        old, again = state.estimate, state.unsettled & (state.rounds > 0)
+        unit = xp.where(again[..., None], positive(ops, y.shifted), moments.y_unit)
+        gram = ops.when(
+            again, lambda: rows.sweep(passes.projected_gram, moments.shift, old.basis, old.beta, unit), state.gram
+        )
+        step = rank.orthonormalise(ops, gram.xx, old.basis, known, state.unsettled)
+        basis = xp.where(step.kept[..., None] | (identity == 1), old.basis @ step.triangle, 0.0)
+        along = xp.where(step.kept[..., None, :], gram.yx @ step.triangle, 0.0)
+        new = corrected(ops, old._replace(basis=basis, kept=step.kept), along, gram.yy, unit)
+        terms = (along @ step.triangle.mT) * xp.sqrt(xp.linalg.diagonal(gram.xx))[..., None, :]
+        new = new._replace(moved=xp.hypot(new.moved, ops.norm(terms) * unit))
+        # The coefficients and later columns were built on a column that has now been dropped.
+        retracted = xp.any(old.kept & ~step.kept, axis=-1)
+        new = new._replace(beta=xp.where(retracted[..., None, None], 0.0, new.beta))
+        settled = xp.all(step.kept | step.aliased, axis=-1) & (step.growth < limit) & ~retracted
+        return _Climb(new, gram, ~settled, state.rounds + 1)
+
+    nothing = xp.zeros_like(moments.y_unit)
+    kept = xp.zeros_like(moments.x_unit, dtype=xp.bool)
+    start = Estimate(identity / moments.x_unit[..., None], kept, xp.zeros_like(moments.gram.yx), nothing, nothing)
+    state = _Climb(start, moments.gram, alive, xp.zeros_like(alive, dtype=xp.int32))
+    return ops.loop(lambda state: state.unsettled, advance, state, _MOST_PASSES)
+
+
+def _reread_residuals(rows: Rows, shift: Shift, estimate: Estimate, unit: Array) -> Estimate:
+    products, squares = rows.sweep(passes.residual_products, shift, estimate.beta, unit)
+    return corrected(rows.ops, estimate, products @ estimate.basis, squares, unit)
+
+
+def _verdict(
+    ops: Backend,
+    estimate: Estimate,
+    columns: Array,
+    known: rank.Resolution,
+    y: Norms,
+    nobs: Array,
+    settings: Settings,
+) -> Array:
+    """The status of each outcome. A fit is perfect by the test that finds a column aliased."""
+    xp = ops.xp
+    own = rank.blur(ops, y, settings.y_eps, columns.shape[-1])
+    rounding = xp.hypot(own, ops.norm(estimate.beta * known.blur[..., None, :]))
+    saturated = (nobs <= ops.cast(xp.count_nonzero(estimate.kept, axis=-1), nobs.dtype))[..., None]
+    status = (
+        flag(ops, saturated, Status.NO_DEGREES_OF_FREEDOM)
+        | flag(ops, ~saturated & (estimate.residual_norm <= rounding), Status.PERFECT_FIT)
+        | flag(ops, y.centred <= own, Status.CONSTANT_OUTCOME)
+    )
+    for bit in (Status.ALIASED, Status.NEARLY_COLLINEAR, Status.CONSTANT_COLUMN, Status.LARGE_OFFSET):
+        status = status | xp.max(columns & int(bit), axis=-1, keepdims=True)
+    return status
+
+
+def _solution(
+    shift: Shift,
+    basis: Array,
+    beta: Array,
+    coef: Array,
+    residual_norm: Array,
+    tally: Tally,
+    columns: Array,
+    status: Array,
+) -> Solution:
+    """Give what the outcomes share an outcome axis of length one."""
+    return Solution(
+        x_shift=shift.x[..., None, :],
+        y_shift=shift.y,
+        basis=basis[..., None, :, :],
+        beta=beta,
+        coef=coef,
+        residual_norm=residual_norm,
+        nobs=tally.nobs[..., None],
+        log_weight=tally.log_weight[..., None],
+        column_status=columns[..., None, :],
+        status=status,
+    )

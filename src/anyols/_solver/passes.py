@@ -1,0 +1,91 @@
+"""The steps that the solver sweeps over blocks of rows."""
+
+import math
+from typing import NamedTuple
+
+from anyols._backends import Array, Backend, Gram
+from anyols._rows import Block
+
+
+class Shift(NamedTuple):
+    """A point near the weighted means, taken off the data before anything is squared."""
+
+    x: Array  # (..., p)
+    y: Array  # (..., k)
+
+
+class Tally(NamedTuple):
+    nobs: Array
+    log_weight: Array
+
+
+def shifted_gram(ops: Backend, block: Block, shift: Shift) -> tuple[Gram, Tally]:
+    """The first pass: cross-products of [1, X - shift] and y - shift, and a count of the rows."""
+    xp, weights = ops.xp, block.weights
+    gram = ops.gram(block.X, block.y, weights, shift.x, shift.y)
+    batch, integer = shift.x.shape[:-1], ops.widest("int", shift.x)
+    if weights is None:
+        return gram, Tally(ops.full(batch, block.X.shape[-2], shift.x, integer), ops.full(batch, 0, shift.x))
+    absent = weights == 0
+    nobs = weights.shape[-1] - ops.cast(xp.count_nonzero(absent, axis=-1), integer)
+    return gram, Tally(nobs, ops.total(xp.log(weights + ops.cast(absent, weights.dtype))))
+
+
+def combine(matrix: Array, x: Array) -> Array:
+    """`matrix @ A.mT` for the design A whose centred columns are the rows of `x`, after any intercept."""
+    if matrix.shape[-1] == x.shape[-2]:
+        return matrix @ x
+    product = matrix[..., 1:] @ x
+    product += matrix[..., :1]
+    return product
+
+
+def projected_gram(ops: Backend, block: Block, shift: Shift, basis: Array, beta: Array, unit: Array) -> Gram:
+    """Cross-products of the design in `basis` and of the residuals from `beta`, in multiples of `unit`."""
+    x, residuals = _residuals(ops, block, shift, beta, unit)
+    u = combine(basis.mT, x)
+    if block.weights is not None:
+        root = ops.xp.sqrt(block.weights)[..., None, :]
+        u *= root
+        residuals *= root
+    return Gram(ops.cross(u, u), ops.cross(residuals, u), ops.squares(residuals))
+
+
+def residual_products(
+    ops: Backend, block: Block, shift: Shift, beta: Array, unit: Array
+) -> tuple[Array, Array]:
+    """Products of the residuals, in multiples of `unit`, with the design and with themselves."""
+    xp = ops.xp
+    x, residuals = _residuals(ops, block, shift, beta, unit)
+    weighted = residuals
+    if block.weights is not None:
+        root = xp.sqrt(block.weights)[..., None, :]
+        residuals = residuals * root
+        weighted = residuals * root
+    products = ops.cross(weighted, x)
+    if beta.shape[-1] > x.shape[-2]:
+        products = xp.concat([ops.total(weighted)[..., None], products], axis=-1)
+    return products, ops.squares(residuals)
+
+
+def _residuals(ops: Backend, block: Block, shift: Shift, beta: Array, unit: Array) -> tuple[Array, Array]:
+    x = ops.centre(block.X, shift.x, block.weights)
+    residuals = ops.centre(block.y, shift.y, block.weights)
+    residuals -= combine(beta, x)
+    residuals /= unit[..., None]
+    return x, residuals
+
+
+def magnitudes(ops: Backend, block: Block, origin: Shift, share: Array) -> tuple[Array, Array, Array, Array]:
+    """Mean sizes of the root weights, X and y, found without squaring; and the count of negative weights.
+
+    `share` is one over the number of rows.
+    """
+    xp, weights = ops.xp, block.weights
+    if weights is None:
+        weights = ops.full((*share.shape, block.X.shape[-2]), 1, share)
+    root = xp.sqrt(xp.abs(weights))[..., None, :]
+    spread = ops.full(root.shape, 1, root) * share[..., None, None]
+    columns = (root, ops.centre(block.X, origin.x, weights), ops.centre(block.y, origin.y, weights))
+    root, x, y = (ops.cross(spread, xp.abs(values))[..., 0, :] for values in columns)
+    return root, x, y, xp.count_nonzero((weights < 0) & (weights > -math.inf), axis=-1)

@@ -1,0 +1,103 @@
+"""The rank decision: which columns have nothing left after the kept columns before them."""
+
+import math
+from typing import Any, NamedTuple
+
+from anyols._backends import Array, Backend
+from anyols._solver.conditioning import Norms, flag, nonnegative, positive
+from anyols._solver.settings import NEARLY_COLLINEAR, OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
+from anyols._status import Status
+
+
+class Resolution(NamedTuple):
+    """How well each column of the design is known, as lengths."""
+
+    blur: Array
+    """Its rounding error, which it passes on to any combination that it is part of."""
+    floor: Array
+    """The least that must be left of the column itself."""
+
+
+class Step(NamedTuple):
+    """A change of basis that makes the kept columns orthonormal."""
+
+    triangle: Array
+    kept: Array
+    aliased: Array
+    """Columns that are neither kept nor aliased are too small to judge until the rows are read again."""
+    growth: Array
+
+
+def blur(ops: Backend, norms: Norms, eps: Any, terms: int) -> Array:
+    """Rounding in columns stored to `eps`, or in a sum of `terms` such columns if that is more."""
+    working = tolerances(ops, norms.raw.dtype).eps * (ROUNDING_UNITS + math.sqrt(terms) / 2)
+    return ops.xp.maximum(norms.raw * (ROUNDING_UNITS * eps), norms.shifted * working)
+
+
+def resolution(ops: Backend, x: Norms, settings: Settings) -> Resolution:
+    eps = ops.asarray((0.0,) * (settings.intercept and len(settings.x_eps) > 1) + settings.x_eps, x.raw)
+    floor = ops.xp.maximum(settings.printed * x.centred, OFFSET_FLOOR * x.raw)
+    return Resolution(blur(ops, x, eps, x.raw.shape[-1]), floor)
+
+
+def orthonormalise(ops: Backend, gram: Array, basis: Array, known: Resolution, wanted: Array) -> Step:
+    """Factor `gram`, the cross-products of the design in `basis`, leaving out what is aliased."""
+    xp, tol = ops.xp, tolerances(ops, gram.dtype)
+    triangle, growth = ops.factor(gram)
+    new = basis @ triangle
+    doubt = ops.norm(new.mT * known.blur[..., None, :]) + xp.linalg.diagonal(new) * known.floor
+    clear = (growth * tol.pivot < 0.1) & xp.all(doubt < 1, axis=-1)
+    everything = xp.ones_like(doubt, dtype=xp.bool)
+    plain = Step(triangle, everything, ~everything, growth)
+    return ops.when(wanted & ~clear, lambda: _column_by_column(ops, gram, basis, known), plain)
+
+
+def _column_by_column(ops: Backend, gram: Array, basis: Array, known: Resolution) -> Step:
+    """Gram-Schmidt in the inner product `gram`, with a mask in place of deletion, so shapes are fixed."""
+    xp, tol = ops.xp, tolerances(ops, gram.dtype)
+    lengths = xp.linalg.diagonal(gram)
+    scale = 1 / xp.sqrt(positive(ops, lengths))
+    gram = gram * scale[..., None] * scale[..., None, :]
+    blurs = basis.mT * known.blur[..., None, :] * scale[..., None]
+    floors = (xp.linalg.diagonal(basis) * known.floor * scale) ** 2
+    position = ops.arange(gram.shape[-1], gram)
+
+    def take(j: Any, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rows, kept, aliased = state
+        here = position == j
+        along = xp.where(kept[..., None, :], gram[..., j, :][..., None, :] @ rows.mT, 0.0)
+        combination = ops.cast(here, gram.dtype) - along @ rows
+        left = nonnegative(ops, gram[..., j, j][..., None] - ops.dot(along, along))
+        noise = tol.pivot * ops.dot(combination, combination) * gram[..., j, j][..., None]
+        blurred = combination @ blurs
+        least = xp.maximum(ops.dot(blurred, blurred), floors[..., j][..., None])
+        length = xp.sqrt(positive(ops, xp.maximum(xp.maximum(left, noise), least)))
+        return (
+            ops.set_row(rows, j, combination[..., 0, :] / length),
+            kept | (here & (left > noise) & (left + noise > least)),
+            aliased | (here & (left + noise <= least)),
+        )
+
+    nothing = xp.zeros_like(lengths, dtype=xp.bool)
+    rows, kept, aliased = ops.repeat(gram.shape[-1], take, (xp.zeros_like(gram), nothing, nothing))
+    return Step(rows.mT * scale[..., None], kept, aliased, growth(ops, xp.where(kept[..., None], rows, 0.0).mT))
+
+
+def growth(ops: Backend, triangle: Array) -> Array:
+    """How much normal equations magnify rounding, from the inverse factor of unit-length columns."""
+    inverse = triangle @ triangle.mT
+    return ops.xp.sqrt(ops.xp.max(ops.dot(inverse, inverse), axis=-1))
+
+
+def column_status(ops: Backend, basis: Array, aliased: Array, x: Norms, known: Resolution) -> Array:
+    """What there is to say of each column."""
+    xp, tol = ops.xp, tolerances(ops, basis.dtype)
+    constant = (x.centred <= tol.eps / 4 * x.raw) & (aliased | (x.raw > 0))
+    offset = aliased & ~constant & (xp.maximum(known.blur, OFFSET_FLOOR * x.raw) > x.centred / 100)
+    weak = ~aliased & (xp.linalg.diagonal(basis) * x.centred * NEARLY_COLLINEAR > 1)
+    return (
+        flag(ops, aliased, Status.ALIASED)
+        | flag(ops, constant, Status.CONSTANT_COLUMN)
+        | flag(ops, offset, Status.LARGE_OFFSET)
+        | flag(ops, weak, Status.NEARLY_COLLINEAR)
+    )

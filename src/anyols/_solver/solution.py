@@ -1,0 +1,27 @@
+"""What the solver returns."""
+
+from typing import NamedTuple
+
+from anyols._backends import Array
+
+
+class Solution(NamedTuple):
+    """A fit of `y - y_shift` on the design A = [1, X - x_shift], or of y on A = X without an intercept.
+
+    Leading axes are the batch and then the outcome. What outcomes share has length one on their axis.
+    """
+
+    x_shift: Array  # (..., p)
+    y_shift: Array  # (...)
+    basis: Array
+    """(..., q, q), the inverse of A's triangular factor: the kept columns of √W·A·basis are orthonormal.
+
+    An aliased column holds the combination of it and earlier columns that vanishes.
+    """
+    beta: Array  # (..., q) coefficients of A, zero where aliased
+    coef: Array  # (..., q) the same with the shifts undone
+    residual_norm: Array  # (...) root of the residual sum of squares, which could itself overflow
+    nobs: Array  # (...)
+    log_weight: Array  # (...) sum of the logs of the weights
+    column_status: Array  # (..., q)
+    status: Array  # (...)

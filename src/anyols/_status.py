@@ -1,0 +1,45 @@
+"""Outcomes of a fit as values, so that they survive compilation."""
+
+import enum
+
+
+class Status(enum.IntFlag):
+    """The bits of ``Fit.status``. Zero is an ordinary fit."""
+
+    OK = 0
+    ALIASED = 1
+    """A column is collinear with earlier ones and was dropped."""
+    NEARLY_COLLINEAR = 2
+    """Less than a millionth of a column is left after the earlier ones."""
+    CONSTANT_COLUMN = 4
+    """X has a constant column of its own."""
+    LARGE_OFFSET = 8
+    """A dropped column's offset has used up the digits of its type."""
+    NO_DEGREES_OF_FREEDOM = 16
+    """There are no more rows than coefficients."""
+    PERFECT_FIT = 32
+    """The residuals are rounding error."""
+    CONSTANT_OUTCOME = 64
+    """There is no variation in y to explain."""
+    NOT_FINITE = 128
+    """The data holds NaN or infinity. Results are NaN."""
+    NEGATIVE_WEIGHT = 256
+    """A weight is negative. Results are NaN."""
+    NO_ROWS = 512
+    """Every row is missing or has weight zero. Results are NaN."""
+    ILL_CONDITIONED = 1024
+    """``method="normal"`` would lose more than half the digits. Results are NaN."""
+    OUT_OF_RANGE = 2048
+    """The data spans more than the working precision can resolve. Results are NaN."""
+
+
+BAD_VALUES = Status.NOT_FINITE | Status.NEGATIVE_WEIGHT
+FAILED = BAD_VALUES | Status.NO_ROWS | Status.ILL_CONDITIONED | Status.OUT_OF_RANGE
+
+
+class RankWarning(UserWarning):
+    """Columns of X are collinear, nearly collinear or constant."""
+
+
+class InferenceWarning(UserWarning):
+    """A standard error, test or statistic is undefined, and so NaN."""

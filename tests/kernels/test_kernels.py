@@ -1,0 +1,126 @@
+"""The CUDA kernels: compiled for each generation of card, and run on a GPU or an emulation of one."""
+
+import contextlib
+import functools
+
+import numpy as np
+import pytest
+from libraries import host, require_cupy
+from numpy.testing import assert_allclose, assert_array_equal
+
+import anyols
+from anyols._backends.cuda import launch
+
+
+def cross_products(X, y, weights, x_shift, y_shift):
+    Z = np.concatenate([np.ones_like(y[..., :1], float), X - x_shift[..., None, :], y - y_shift[..., None, :]], -1)
+    if weights is not None:
+        Z = np.where(weights[..., None] == 0, 0, Z) * np.sqrt(weights)[..., None]
+    return Z.mT @ Z
+
+
+LAYOUTS = {
+    "packed": lambda xp, X: xp.asarray(X),
+    "fortran": lambda xp, X: xp.asfortranarray(xp.asarray(X)),
+    "unaligned": lambda xp, X: xp.asarray(np.pad(X, ((1, 0), (1, 2))))[1:, 1:-2],
+    "reversed": lambda xp, X: xp.asarray(X[::-1].copy())[::-1],
+}
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "k", "dtype", "weighted", "layout"),
+    [
+        (1, 1, 1, "float64", False, "packed"),
+        (2500, 6, 1, "float32", True, "unaligned"),
+        (700, 8, 2, "int8", False, "fortran"),
+        (300, 33, 1, "float64", True, "reversed"),
+        (70, 50, 4, "float64", False, "packed"),
+        (70, 75, 1, "float64", True, "fortran"),
+        (37, 142, 1, "float64", False, "packed"),
+    ],
+)
+def test_gram(device, rng, n, p, k, dtype, weighted, layout):
+    xp = device.xp
+    X, y = (5 + 3 * rng.normal(size=(n, p))).astype(dtype), rng.normal(size=(n, k))
+    weights, shifts = None, (rng.normal(size=p), rng.normal(size=k))
+    if weighted:
+        weights = rng.random(n) * (rng.random(n) < 0.8)
+        X[weights == 0] = np.nan
+    arguments = [None if a is None else xp.asarray(a) for a in (y, weights, *shifts)]
+    found = host(launch.gram_matrix(device, LAYOUTS[layout](xp, X), *arguments))
+    expected = cross_products(X, y, weights, *shifts)
+    assert_allclose(found, expected, rtol=0, atol=1e-14 * expected.max())
+    assert_array_equal(found, found.T)
+
+
+def test_gram_of_a_batch_that_shares_y(device, rng):
+    arrays = [rng.random(shape) for shape in ((2, 3, 40, 3), (1, 1, 40, 1), (2, 1, 40), (2, 3, 3), (2, 3, 1))]
+    found = launch.gram_matrix(device, *map(device.xp.asarray, arrays))
+    arrays[1] = np.broadcast_to(arrays[1], (2, 3, 40, 1))
+    assert_allclose(host(found), cross_products(*arrays), atol=1e-13)
+
+
+@pytest.mark.parametrize("q", [1, 9, 70])
+def test_factor(device, rng, q):
+    A = rng.normal(size=(3, 3 * q, q)) * 10.0 ** rng.integers(-9, 9, q)
+    gram = A.mT @ A
+    gram[2, -1, -1] = -1
+    triangle, growth = map(host, launch.factor(device, device.xp.asarray(gram)))
+    scale = np.linalg.diagonal(gram[:2])[..., None] ** -0.5
+    unit = gram[:2] * scale * scale.mT
+    assert_allclose(triangle[:2] / scale, np.linalg.inv(np.linalg.cholesky(unit)).mT, atol=1e-13)
+    assert_allclose(growth[:2], np.linalg.norm(np.linalg.inv(unit), axis=-1).max(axis=-1), rtol=1e-12)
+    assert np.isnan(growth[2])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_gram_inside_jit_and_vmap(emulator, rng, weighted):
+    jax = pytest.importorskip("jax")
+    from anyols._backends.cuda import xla
+
+    X, y, w, x_shift, y_shift = (rng.random(s, "f") for s in ((2, 30, 3), (30, 1), 30, (2, 3), 1))
+    w = w if weighted else None
+    gram = functools.partial(xla.gram_matrix, enter=lambda *_: contextlib.nullcontext(emulator))
+    with jax.default_device(jax.devices("cpu")[0]):
+        found = jax.jit(jax.vmap(gram, (0, None, None, 0, None)))(X, y, w, x_shift, y_shift)
+    assert_allclose(found, cross_products(X, np.stack([y, y]), w, x_shift, y_shift), atol=1e-5)
+
+
+@pytest.mark.parametrize("architecture", [70, 80, 90, 100])
+@pytest.mark.parametrize(
+    "source",
+    [
+        launch.gram_source("float64", "float64", 32, 1, False, "packed")[0],
+        launch.gram_source("float32", "int64", 139, 4, True, "columns")[0],
+        launch.factor_source(launch.MOST_COLUMNS),
+    ],
+    ids=["gram", "widest gram", "factor"],
+)
+def test_compiles(source, architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="cuda-bindings is not installed")
+    if architecture not in nvrtc.nvrtcGetSupportedArchs()[1]:
+        pytest.skip(f"this NVRTC does not know sm_{architecture}")
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"-std=c++17", f"-arch=sm_{architecture}".encode()])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+
+
+def test_every_width_fits_in_shared_memory():
+    for p in range(1, launch.MOST_COLUMNS - 1):
+        _, rows = launch.gram_source("float64", "float64", p, 1, True, "packed")
+        padded = -(-(p + 2) // 8) * 8
+        assert 8 * (max(rows * (padded + 4), (rows + 4) * padded) + rows + p + 1) <= 48 * 1024
+
+
+@pytest.mark.parametrize("kernels", ["0", "1"])
+def test_more_than_two_billion_elements(monkeypatch, kernels):
+    cupy = require_cupy()
+    monkeypatch.setenv("ANYOLS_CUDA_KERNELS", kernels)
+    n = 2**27 + 1000
+    X = cupy.random.default_rng(0).integers(0, 2, (n, 16), dtype="int8")
+    X[:, -1] = cupy.arange(n) >= n - 1000
+    fit = anyols.ols(X, 1 + 2 * X[:, 0] + 3 * X[:, -1] + cupy.arange(n) % 2 - 0.5)
+    assert int(fit.nobs) == n
+    assert_allclose(host(fit.coef)[[0, 1, -1]], [1, 2, 3], atol=2e-3)
