@@ -10,7 +10,7 @@ import numpy as np
 from cupyx.scipy.linalg import solve_triangular
 
 from anyols._backends.cuda import launch
-from anyols._backends.portable import Array, Backend, Gram
+from anyols._backends.portable import Array, Backend, Gram, split_gram
 
 
 class CuPyBackend(Backend):
@@ -46,7 +46,7 @@ class CuPyBackend(Backend):
         if not self.fuses_gram(X, y):
             return super().gram(X, y, weights, x_shift, y_shift)
         matrix = launch.gram_matrix(current_device(), X, y, weights, x_shift, y_shift)
-        return launch.split_gram(self.xp, self.cast(matrix, x_shift.dtype), 1 + X.shape[-1])
+        return split_gram(self.xp, self.cast(matrix, x_shift.dtype), 1 + X.shape[-1])
 
     def factor(self, gram: Array) -> tuple[Array, Array]:
         if not launch.enabled() or gram.shape[-1] > launch.MOST_COLUMNS:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from anyols._backends.cuda import launch, xla
-from anyols._backends.portable import Array, Backend, BlockStep, Gram
+from anyols._backends.portable import Array, Backend, BlockStep, Gram, split_gram
 from anyols._backends.trees import add, map_leaves, register_pytrees
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ class JaxBackend(Backend):
             return super().gram(*arguments)
 
         def fused(*arguments: Array) -> Gram:
-            return launch.split_gram(jnp, xla.gram_matrix(*arguments), 1 + X.shape[-1])
+            return split_gram(jnp, xla.gram_matrix(*arguments), 1 + X.shape[-1])
 
         return lax.platform_dependent(*arguments, cuda=fused, default=super().gram)
 

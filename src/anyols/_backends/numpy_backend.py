@@ -1,6 +1,8 @@
 """NumPy: cache-sized blocks on threads, LAPACK for small matrices and SciPy for tail areas."""
 
-import math
+import functools
+import operator
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,16 +10,19 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from anyols._backends.portable import Array, Backend, BlockStep, Gram, blocks
+from anyols._backends.portable import Array, Backend, BlockStep, Gram, blocks, split_gram
 from anyols._backends.threads import parallel_map
 from anyols._backends.trees import add, merge_pairwise
 
 T = TypeVar("T")
 
-_BLOCK_BYTES = 2**21
+_BLOCK_BYTES = 2**22
 _LONG_LOOP = 2048
+_WIDEST = {"float": np.dtype("float64"), "int": np.dtype("int64")}
 _FEW_COLUMNS = 5
 _FEW_OUTCOMES = 8
+_LONG_RESULT = 32
+_FEW_ELEMENTS = 2**15
 
 
 class NumPyBackend(Backend):
@@ -28,7 +33,15 @@ class NumPyBackend(Backend):
         return {}
 
     def widest(self, kind: str, like: Array) -> Any:
-        return np.dtype(f"{kind}64")
+        return _WIDEST[kind]
+
+    def full(self, shape: tuple[int, ...], value: float, like: Array, dtype: Any = None) -> Array:
+        result = np.empty(shape, like.dtype if dtype is None else dtype)
+        result.fill(value)
+        return result
+
+    def cast(self, array: Array, dtype: Any) -> Array:
+        return array.astype(dtype, copy=False)
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
@@ -40,10 +53,11 @@ class NumPyBackend(Backend):
         return array[()]
 
     def may_hold(self, condition: Array) -> bool:
-        return bool(condition.any() if condition.ndim else condition)
+        return np.count_nonzero(condition) > 0 if condition.ndim else bool(condition)
 
     def block_bytes(self, total: int, like: Array) -> int:
-        return _BLOCK_BYTES
+        # Each call on a block hands the interpreter lock over, so smaller blocks lose more than cache gains.
+        return max(_BLOCK_BYTES // 2, min(_BLOCK_BYTES, total // 2))
 
     def reduce_blocks(
         self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int, workers: int
@@ -73,15 +87,12 @@ class NumPyBackend(Backend):
         return nan, infinite
 
     def centre(self, block: Array, shift: Array, weights: Array | None = None) -> Array:
-        rows, columns = block.shape[-2:]
         if block.ndim > 2 or shift.ndim > 1:
             return super().centre(block, shift, weights)
-        if block.flags.c_contiguous and columns > _FEW_COLUMNS:
-            centred = _subtract_from_rows(block, shift).T
+        if _by_column(block):
+            centred = np.subtract(block.T, shift[:, None], order="C", dtype=shift.dtype)
         else:
-            by_column = columns <= _FEW_COLUMNS or abs(block.strides[0]) < abs(block.strides[1])
-            centred = np.empty((columns, rows), shift.dtype, order="C" if by_column else "F")
-            np.subtract(block.T, shift[:, None], out=centred, dtype=shift.dtype)
+            centred = _subtract_from_rows(block, shift).T
         if weights is not None:
             centred[:, np.flatnonzero(weights == 0)] = 0
         return centred
@@ -97,23 +108,36 @@ class NumPyBackend(Backend):
         if x_shift.ndim > 1 or y.shape[-1] > _FEW_OUTCOMES:
             return super().gram(X, y, weights, x_shift, y_shift)
         (rows, p), k = X.shape, y.shape[-1]
+        root = None if weights is None else np.sqrt(weights)
+        if _by_column(X):
+            z = np.empty((1 + p + k, rows), x_shift.dtype)
+            z[0] = 1
+            np.subtract(X.T, x_shift[:, None], out=z[1 : 1 + p], dtype=z.dtype)
+            np.subtract(y.T, y_shift[:, None], out=z[1 + p :], dtype=z.dtype)
+            if root is not None:
+                z[:, np.flatnonzero(root == 0)] = 0
+                z *= root
+            return split_gram(self.xp, np.dot(z, z.T), 1 + p)
+
+        # Copying rows into a wider matrix costs more than the two extra products.
         x, outcomes = self.centre(X, x_shift, weights), self.centre(y, y_shift, weights)
-        if weights is None:
+        if root is None:
             root = np.ones(rows, x.dtype)
         else:
-            root = np.sqrt(weights)
             x *= root
             outcomes *= root
         xx, yx = np.empty((p + 1, p + 1), x.dtype), np.empty((k, p + 1), x.dtype)
-        xx[1:, 1:] = np.dot(x, x.T)
+        if p > _LONG_RESULT:
+            np.matmul(x, x.T, out=xx[1:, 1:])
+        else:
+            xx[1:, 1:] = self.cross(x, x)
         xx[0, 0] = rows if weights is None else weights.sum()
         xx[0, 1:] = xx[1:, 0] = np.dot(x, root)
         yx[:, 0] = np.dot(outcomes, root)
         yx[:, 1:] = np.dot(outcomes, x.T)
         return Gram(xx, yx, self.squares(outcomes))
 
-    def dot(self, a: Array, b: Array) -> Array:
-        return np.vecdot(a, b)
+    dot = staticmethod(np.vecdot)
 
     def inverse_cholesky(self, gram: Array) -> Array:
         if gram.ndim > 2:
@@ -125,10 +149,8 @@ class NumPyBackend(Backend):
 
     def norm(self, a: Array) -> Array:
         squares = np.vecdot(a, a)
-        safe = 1 / math.sqrt(np.finfo(a.dtype).tiny)
-        if squares.size and 1 / safe < squares.min() and squares.max() < safe:
-            return np.sqrt(squares)
-        return super().norm(a)
+        unsafe = np.count_nonzero(np.abs(np.log(squares)) > (60 if a.itemsize == 4 else 600))
+        return super().norm(a) if unsafe else np.sqrt(squares)
 
     def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
         dtype = log_f.dtype
@@ -141,18 +163,40 @@ class NumPyBackend(Backend):
         return tail.astype(dtype, copy=False)
 
 
+def _by_column(block: Array) -> bool:
+    """Whether a copy of `block` is best stored column by column."""
+    small = block.shape[1] <= _FEW_COLUMNS or block.size <= _FEW_ELEMENTS
+    return small or abs(block.strides[0]) < abs(block.strides[1])
+
+
 def _subtract_from_rows(block: Array, shift: Array) -> Array:
-    """`block - shift` for contiguous rows, taken many at a time: NumPy's loops are slow when short."""
+    """`block - shift` with contiguous rows taken many at a time: NumPy's loops are slow when short."""
     rows, columns = block.shape
     fold = _LONG_LOOP // columns
-    if fold < 2 or rows < 16 * fold:
+    if fold < 2 or not block.flags.c_contiguous:
         return np.subtract(block, shift, dtype=shift.dtype)
     result = np.empty(block.shape, shift.dtype)
     whole, folded = rows - rows % fold, (-1, fold * columns)
-    shifts = np.tile(shift, fold)
+    shifts = shift[None].repeat(fold, axis=0).ravel()
     np.subtract(block[:whole].reshape(folded), shifts, out=result[:whole].reshape(folded), dtype=shift.dtype)
     np.subtract(block[whole:], shift, out=result[whole:], dtype=shift.dtype)
     return result
 
 
-NUMPY = NumPyBackend(np)
+# Once a large array has been freed, glibc keeps smaller ones on its heap. Until then it would return
+# every block's temporaries to the system and fault them in again, which doubles the time of a pass.
+np.empty(7 * _BLOCK_BYTES, np.uint8)
+
+
+def _lean_namespace() -> Any:
+    """NumPy, less the Python wrappers around a few functions, in which a small fit would spend its time."""
+    xp: Any = types.SimpleNamespace(**vars(np))
+    xp.all, xp.any = (functools.partial(f.reduce, axis=None) for f in (np.logical_and, np.logical_or))
+    xp.max = functools.partial(np.maximum.reduce, axis=None)
+    xp.finfo = functools.cache(np.finfo)
+    xp.linalg = types.SimpleNamespace(**vars(np.linalg))
+    xp.linalg.diagonal = operator.methodcaller("diagonal", 0, -2, -1)
+    return xp
+
+
+NUMPY = NumPyBackend(_lean_namespace())

@@ -27,6 +27,11 @@ class Gram(NamedTuple):
     yy: Array  # (..., k)
 
 
+def split_gram(xp: Any, matrix: Array, q: int) -> Gram:
+    """The parts of the cross-products of q columns of a design followed by the outcomes."""
+    return Gram(matrix[..., :q, :q], matrix[..., q:, :q], xp.linalg.diagonal(matrix)[..., q:])
+
+
 class Backend:
     """The primitives of one array library."""
 

@@ -8,6 +8,8 @@ from anyols._covariance import Errors
 from anyols._solver import Solution
 from anyols._status import FAILED, Status
 
+_ALIASED = int(Status.ALIASED)
+
 
 @pytree
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +38,11 @@ class Estimates:
 
     @property
     def aliased(self) -> Array:
-        return (self.solution.column_status & int(Status.ALIASED)) != 0
+        return self.ops.cast(self.solution.column_status & _ALIASED, self.ops.xp.bool)
 
     @property
     def rank(self) -> Array:
-        kept = self.ops.cast(self.ops.xp.count_nonzero(~self.aliased, axis=-1), self.solution.nobs.dtype)
-        failed = self.ops.xp.isnan(self.solution.basis[..., 0, 0])
-        return self.ops.xp.where(failed, 0, kept)
+        return self.solution.rank
 
     @property
     def df_resid(self) -> Array:
@@ -58,7 +58,7 @@ class Estimates:
     @property
     def sigma(self) -> Array:
         df = self.real(self.df_resid)
-        return self.solution.residual_norm / self.ops.xp.sqrt(self.nan_where(df < 1, df))
+        return self.solution.residual_norm * self.ops.xp.sqrt(df) / df  # NaN when df is zero
 
     @property
     def noise(self) -> Array:

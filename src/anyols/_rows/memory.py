@@ -11,7 +11,6 @@ from anyols._rows.source import Block
 T = TypeVar("T")
 
 _SAMPLE_ROWS = 1024
-_BLOCKS_PER_WORKER = 2
 
 
 @pytree
@@ -93,7 +92,8 @@ class ArrayRows:
         size = self.ops.block_bytes(total, self.X) // (problems * row_bytes + 8 * outputs)
         # A block with few rows costs more in its p × p result than in its products.
         size = max(size, 2 * p + 16 if reduces else 16) // 16 * 16
-        return n, size, n // size // _BLOCKS_PER_WORKER
+        count = -(-n // size)
+        return n, size, max(min(count // 2, 4), count // 32)  # which holds extra memory under a tenth
 
     def _screen(self, X: Array, y: Array, weights: Array | None) -> Block:
         """Give incomplete rows weight zero, unless they hold something that is an error anyway."""

@@ -72,7 +72,8 @@ def _normal_equations(rows: Rows, *, settings: Settings) -> tuple[Solution, Arra
     cancelled = gram.yy + ops.dot(beta * diagonal[..., None, :], beta)
     sound = plain & (growth < tol.growth) & xp.all(rss > tol.cancellation * cancelled, axis=-1)
 
-    fine = ops.full(diagonal.shape, 0, rss, xp.int32), ops.full(rss.shape, 0, rss, xp.int32)
+    full_rank = ops.full(growth.shape, basis.shape[-1], rss, tally.nobs.dtype)
+    fine = full_rank, ops.full(diagonal.shape, 0, rss, xp.int32), ops.full(rss.shape, 0, rss, xp.int32)
     return _solution(shift, basis, beta, unshift(ops, beta, shift), xp.sqrt(rss), tally, *fine), ~sound, first
 
 
@@ -92,34 +93,34 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
     moments, x, y = _model_moments(ops, moments, root_weight, settings.intercept)
     shift, known = moments.shift, rank.resolution(ops, x, settings)
 
-    estimate, _, unsettled, rounds = _cholesky_qr(rows, moments, known, y, status == 0, settings)
+    estimate, _, unsettled, _ = _cholesky_qr(rows, moments, known, y, status == 0, settings)
     status = status | flag(ops, unsettled, Status.OUT_OF_RANGE)
+    growth = rank.growth(ops, kept_basis(ops, estimate.basis, estimate.kept) * x.shifted[..., None])
     if settings.method == "normal":
-        growth = rank.growth(ops, kept_basis(ops, estimate.basis, estimate.kept) * x.shifted[..., None])
         status = status | flag(ops, (status == 0) & (growth > tol.eps**-0.5), Status.ILL_CONDITIONED)
     alive, y_unit = status == 0, positive(ops, y.shifted)
 
     if settings.method == "qr":
-        reread = alive
         estimate = ops.when(alive, lambda: householder(rows, shift, estimate, x.shifted, y_unit), estimate)
     else:
         close = alive & xp.any(estimate.residual_norm <= tol.cancellation**0.5 * estimate.moved, axis=-1)
-        reread = close | (rounds > 1)
         estimate = ops.when(close, lambda: _reread_residuals(rows, shift, estimate, y_unit), estimate)
 
     coef = unshift(ops, estimate.beta, shift)
     if settings.method != "normal":
-        inexact = alive & reread & needs_refinement(ops, estimate, shift, x, y, nobs)
+        inexact = alive & (growth > tol.growth) & needs_refinement(ops, estimate, shift, x, y, nobs)
         estimate, coef = ops.when(
             inexact, lambda: refine(rows, estimate, shift, x, y, root_weight, nobs), (estimate, coef)
         )
 
     columns = rank.column_status(ops, estimate.basis, ~estimate.kept, x, known)
     columns = xp.where(alive[..., None], columns, 0)
-    status = xp.where(alive[..., None], _verdict(ops, estimate, columns, known, y, nobs, settings), status[..., None])
+    kept = ops.cast(xp.count_nonzero(estimate.kept & alive[..., None], axis=-1), nobs.dtype)
+    verdict = _verdict(ops, estimate, columns, known, y, nobs <= kept, settings)
+    status = xp.where(alive[..., None], verdict, status[..., None])
     results = (estimate.basis, estimate.beta, coef, estimate.residual_norm)
     results = ops.select(alive, results, tuple(xp.full_like(part, math.nan) for part in results))
-    return _solution(shift, *results, first.tally, columns, status)
+    return _solution(shift, *results, first.tally, kept, columns, status)
 
 
 def _model_moments(
@@ -180,14 +181,14 @@ def _verdict(
     columns: Array,
     known: rank.Resolution,
     y: Norms,
-    nobs: Array,
+    saturated: Array,
     settings: Settings,
 ) -> Array:
     """The status of each outcome. A fit is perfect by the test that finds a column aliased."""
     xp = ops.xp
     own = rank.blur(ops, y, settings.y_eps, columns.shape[-1])
     rounding = xp.hypot(own, ops.norm(estimate.beta * known.blur[..., None, :]))
-    saturated = (nobs <= ops.cast(xp.count_nonzero(estimate.kept, axis=-1), nobs.dtype))[..., None]
+    saturated = saturated[..., None]
     status = (
         flag(ops, saturated, Status.NO_DEGREES_OF_FREEDOM)
         | flag(ops, ~saturated & (estimate.residual_norm <= rounding), Status.PERFECT_FIT)
@@ -205,6 +206,7 @@ def _solution(
     coef: Array,
     residual_norm: Array,
     tally: Tally,
+    kept: Array,
     columns: Array,
     status: Array,
 ) -> Solution:
@@ -217,6 +219,7 @@ def _solution(
         coef=coef,
         residual_norm=residual_norm,
         nobs=tally.nobs[..., None],
+        rank=kept[..., None],
         log_weight=tally.log_weight[..., None],
         column_status=columns[..., None, :],
         status=status,

@@ -22,6 +22,7 @@ class Solution(NamedTuple):
     coef: Array  # (..., q) the same with the shifts undone
     residual_norm: Array  # (...) root of the residual sum of squares, which could itself overflow
     nobs: Array  # (...)
+    rank: Array  # (...)
     log_weight: Array  # (...) sum of the logs of the weights
     column_status: Array  # (..., q)
     status: Array  # (...)

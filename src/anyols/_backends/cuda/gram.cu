@@ -79,7 +79,7 @@ __device__ __forceinline__ void accumulate(
 }
 
 // Block number `problem * parts + part` writes out[problem, :, :, part]. Strides count elements.
-extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 7 ? 2 : 1) gram(
+extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 6 ? 2 : 1) gram(
     const XType* X, Index x_problem, Index x_row, Index x_column,
     const YType* y, Index y_problem, Index y_row, Index y_column,
     const double* w, Index w_problem, Index w_row,

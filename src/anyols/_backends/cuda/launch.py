@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyols._backends.portable import Array, Gram
+from anyols._backends.portable import Array
 
 MOST_COLUMNS = 144
 """The widest [1, X, y] whose cross-products fit in one block's registers."""
@@ -100,10 +100,6 @@ def gram_matrix(device: Device, X: Array, y: Array, weights: Array | None, x_shi
     arguments = (X, *_strides(X), y, *_strides(y), w, *_strides(w), x_shift, y_shift, np.int64(n), np.int64(parts))
     device.kernel(source, "gram")((problems * parts,), (_THREADS,), (*arguments, out))
     return out[..., 0] if parts == 1 else out.sum(axis=-1)
-
-
-def split_gram(xp: Any, matrix: Array, q: int) -> Gram:
-    return Gram(matrix[..., :q, :q], matrix[..., q:, :q], xp.linalg.diagonal(matrix)[..., q:])
 
 
 def factor(device: Device, gram: Array) -> tuple[Array, Array]:
