@@ -69,7 +69,9 @@ def present(names):
             print("CuPy finds no GPU.")
         else:
             wait = cupy.cuda.Device().synchronize
-            yield Backend("cupy", cupy, card, True, wait=lambda result: (wait(), result)[1], to_host=cupy.asnumpy)
+            yield Backend(
+                "cupy", cupy, card, True, wait=lambda result: (wait(), result)[1], to_host=cupy.asnumpy
+            )
             cupy.get_default_memory_pool().free_all_blocks()
     if "jax" in names and installed("jax"):
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -87,14 +89,21 @@ def once(backend, function):
     return time.perf_counter() - start, result
 
 
-def median_time(backend, function, budget=1.5):
-    """The median of at least three runs, after a warm-up; then the warm-up's time and result."""
-    first, result = once(backend, function)
+def median_time(backend, function, budget=0.2, warm=False):
+    """The median of the runs that fit in `budget` seconds, after a warm-up."""
     time.sleep(0.15)  # BLAS threads spin for a while after a call, and would slow the next contender
+    if not warm:
+        once(backend, function)
     times = []
-    while len(times) < 3 or (sum(times) < budget and len(times) < 2000):
+    while sum(times) < budget:
         times.append(once(backend, function)[0])
-    return statistics.median(times), first, result
+    return statistics.median(times)
+
+
+def side_by_side(backend, functions, rounds=5):
+    """Median times of contenders that take turns, so that a noisy neighbour slows them all alike."""
+    turns = [[median_time(backend, function) for function in functions] for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
 def extra_memory(backend, function):
@@ -133,19 +142,24 @@ def run(suite, cases, backend, only, quick):
         if only not in name:
             continue
         case = build()
-        seconds, first, ours = median_time(backend, case.ours)
-        ratios = []
+        first, ours = once(backend, case.ours)
+        seconds, *close_race = side_by_side(backend, [case.ours, *case.peers.values()])
+        times, ratios = dict(zip(case.peers, close_race, strict=True)), []
         for peer, function in (case.peers if quick else case.peers | case.slow_peers).items():
             try:
-                theirs, _, result = median_time(backend, function)
+                result = once(backend, function)[1]
             except Exception as error:  # cuSOLVER fails on tall input, and that is a result
                 ratios.append(f"{peer} fails ({type(error).__name__})")
                 continue
+            theirs = times.get(peer) or median_time(backend, function, warm=True)
             answer = case.other_model[peer]() if peer in case.other_model else ours
             gap = disagreement(backend, answer, result, case.compared)
-            ratios.append(f"{peer} {theirs / seconds:.2f}×" + f" (DIFFERS by {gap:.0e})" * (not gap <= case.tolerance))
+            ratios.append(
+                f"{peer} {theirs / seconds:.2f}×" + f" (DIFFERS by {gap:.0e})" * (not gap <= case.tolerance)
+            )
         floor = f"{1e3 * case.floor():.3g}" if case.floor else ""
         peak = extra_memory(backend, case.ours) if case.nbytes else None
         memory = "" if peak is None else f"{peak / case.nbytes:.1%}"
-        print(f"| {name} | {1e3 * seconds:.4g} | {1e3 * first:.0f} | {floor} | {memory} | {', '.join(ratios)} |", flush=True)
+        cells = name, f"{1e3 * seconds:.4g}", f"{1e3 * first:.0f}", floor, memory, ", ".join(ratios)
+        print("|", " | ".join(cells), "|", flush=True)
         del case, ours

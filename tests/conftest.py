@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 
 import numpy as np
@@ -6,6 +7,11 @@ from libraries import DOUBLE, SINGLE, open_library
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave room on a GPU for CuPy
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    # Compilation is most of the suite's time, and these cut it fourfold. An unknown flag is fatal to XLA.
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    )
 
 
 @pytest.fixture(params=DOUBLE)

@@ -1,4 +1,4 @@
-"""Outside truth: least squares in 60-digit arithmetic, and the reference data that is kept beside the clone."""
+"""Outside truth: least squares in 60-digit arithmetic, and the reference data beside the clone."""
 
 import json
 import pathlib
@@ -69,15 +69,16 @@ def reference(path):
     if not REFERENCE.exists():
         pytest.skip("the reference data is not in ../shared/reference")
     path = REFERENCE / path
-    return json.loads(path.read_text()) if path.suffix == ".json" else pd.read_csv(path, float_precision="round_trip")
+    return json.loads(path.read_text()) if path.suffix == ".json" else pd.read_csv(path, engine="pyarrow")
 
 
 def r_cases(absorbing=False):
     """R's cases as parameters of a test, or one that skips."""
     if not REFERENCE.exists():
-        return [pytest.param(None, marks=pytest.mark.skip("the reference data is not in ../shared/reference"))]
+        return [
+            pytest.param(None, marks=pytest.mark.skip("the reference data is not in ../shared/reference"))
+        ]
     cases = reference("r/cases.json")
-    cases = cases if isinstance(cases, list) else cases["cases"]
     return [pytest.param(case, id=case["name"]) for case in cases if bool(case["absorb"]) == absorbing]
 
 

@@ -57,7 +57,9 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
     with ops.scope(a):
         a, b = as_array(a, "a"), as_array(b, "b")
         if a.ndim < 2:
-            raise ValueError(f"a has shape {tuple(a.shape)}, but must be a matrix. For one column, pass a[:, None].")
+            raise ValueError(
+                f"a has shape {tuple(a.shape)}, but must be a matrix. For one column, pass a[:, None]."
+            )
         m, n = a.shape[-2:]
         check_columns(min(m, n), "a")
         kind = getattr(xp, result_type(a, b))
@@ -68,7 +70,12 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
         x, rss, rank, s = (_empty if 0 in a.shape else _tall if m >= n else _wide)(rows, rcond)
         if m <= n or (a.ndim == 2 and not ops.is_traced(rank) and int(rank) < n):
             rss = rss[..., :0]
-        return ops.cast(x.mT if several else x[..., 0, :], kind), ops.cast(rss, kind), rank[()], ops.cast(s, kind)
+        return (
+            ops.cast(x.mT if several else x[..., 0, :], kind),
+            ops.cast(rss, kind),
+            ops.freeze(rank) if a.ndim == 2 else rank,
+            ops.cast(s, kind),
+        )
 
 
 def _solved(rows: ArrayRows, given: ArrayRows, rcond: float | None) -> Estimates:
@@ -90,10 +97,17 @@ def _empty(rows: ArrayRows, rcond: float | None) -> tuple[Array, Array, Array, A
     ops, batch, (n, k) = rows.ops, rows.X.shape[:-2], (rows.X.shape[-1], rows.y.shape[-1])
     b = ops.cast(whole(rows.y), rows.dtype)
     rss = ops.full((*batch, k), 0, b) + ops.squares(b.mT)
-    return ops.full((*batch, k, n), 0, b), rss, ops.full(batch, 0, b, ops.xp.int32), ops.full((*batch, 0), 0, b)
+    return (
+        ops.full((*batch, k, n), 0, b),
+        rss,
+        ops.full(batch, 0, b, ops.xp.int32),
+        ops.full((*batch, 0), 0, b),
+    )
 
 
-def _tall(rows: ArrayRows, rcond: float | None, given: ArrayRows | None = None) -> tuple[Array, Array, Array, Array]:
+def _tall(
+    rows: ArrayRows, rcond: float | None, given: ArrayRows | None = None
+) -> tuple[Array, Array, Array, Array]:
     fit = _solved(rows, given or rows, rcond)
     x, rss, rank, s = _basic_solution(fit)
     if rcond is not None and rows.ops.may_hold(s <= rcond * s[..., :1]):
@@ -140,7 +154,9 @@ def _shortest(fit: Estimates, x: Array) -> Array:
 
 
 @compiled
-def _truncated(fit: Estimates, x: Array, rss: Array, rank: Array, rcond: float) -> tuple[Array, Array, Array, Array]:
+def _truncated(
+    fit: Estimates, x: Array, rss: Array, rank: Array, rcond: float
+) -> tuple[Array, Array, Array, Array]:
     """`x` less its part along the singular vectors that `rcond` cuts off."""
     ops, xp, factor = fit.ops, fit.ops.xp, fit.factor[..., 0, :, :]
     left, s, right = xp.linalg.svd(factor)

@@ -88,7 +88,13 @@ def ols(
                     raise_on_bad_value(rows, names[intercept:])
                 report(estimates, status, names)
     model = Model(
-        names, labels, problem.outcome_axis, problem.result_type, covariance.describe(), weights is not None, n
+        names,
+        labels,
+        problem.outcome_axis,
+        problem.result_type,
+        covariance.describe(),
+        weights is not None,
+        n,
     )
     return Fit(estimates, model)
 
@@ -99,4 +105,6 @@ def _estimate(rows: ArrayRows, settings: Settings, covariance: Covariance) -> Es
         return Estimates(solution, covariance.estimate(rows, solution))
     separate = _estimate(rows.by_outcome(), settings, covariance)
     axis = len(rows.batch) + 1
-    return Estimates(*map_leaves(lambda a: rows.ops.xp.squeeze(a, axis), (separate.solution, separate.errors)))
+    return Estimates(
+        *map_leaves(lambda a: rows.ops.xp.squeeze(a, axis), (separate.solution, separate.errors))
+    )

@@ -46,7 +46,9 @@ def test_a_fit_passes_into_compiled_code(x64, rng):
     def use(fit):
         return fit.pvalues, fit.conf_int(), fit.interval(X), fit.sample(2, key)
 
-    for passed, closed_over, eager in zip(jax.jit(use)(fit), jax.jit(lambda: use(fit))(), use(fit), strict=True):
+    for passed, closed_over, eager in zip(
+        jax.jit(use)(fit), jax.jit(lambda: use(fit))(), use(fit), strict=True
+    ):
         assert_close(passed, eager)
         assert_close(closed_over, eager)
 

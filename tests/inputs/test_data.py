@@ -99,7 +99,7 @@ def test_frames_bring_names_and_predict_matches_them(rng):
     assert fit.names == ("Intercept", "größe", "a b", "7")
     assert_same_fit(fit, anyols.ols(frame.to_numpy(float), y))
     assert_close(fit.predict(frame.iloc[:, ::-1].assign(other="text")), fit.predict(frame))
-    with pytest.raises(ValueError, match="lacks the columns .'a b'"):
+    with pytest.raises(ValueError, match=r"lacks the columns .'a b'"):
         fit.predict(frame.drop(columns="a b"))
 
 

@@ -62,7 +62,11 @@ def test_bad_sigma(sigma):
     ("name", "value", "missing", "message"),
     [
         *[(name, np.nan, "raise", "a missing value") for name in ("X", "y", "weights")],
-        *[(name, -np.inf, m, "an infinite value") for name in ("X", "y", "weights") for m in ("raise", "drop")],
+        *[
+            (name, -np.inf, m, "an infinite value")
+            for name in ("X", "y", "weights")
+            for m in ("raise", "drop")
+        ],
         *[("weights", -1.0, missing, "a negative value") for missing in ("raise", "drop")],
     ],
 )
@@ -71,7 +75,9 @@ def test_bad_values_are_located(lib, name, value, missing, message):
     if missing == "drop":
         data["X"][6, 0] = np.nan  # a row that is dropped is still checked
     data[name][(6, 1)[: data[name].ndim]] = value
-    with pytest.raises(ValueError, match=f"{name} has {message} .* at row 6" + ", column 1 .x2" * (name == "X")):
+    with pytest.raises(
+        ValueError, match=f"{name} has {message} .* at row 6" + ", column 1 .x2" * (name == "X")
+    ):
         anyols.ols(**{key: lib(values) for key, values in data.items()}, missing=missing)
 
 

@@ -20,7 +20,19 @@ def kernel_on_cpu(source, name):
     entry = f'extern "C" void run(unsigned b, unsigned t, long long* a) {{ run_grid({name}, b, t, a); }}'
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/kernel.so"
-        command = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", "-include", HEADER, "-xc++", "-", "-o", path]
+        command = [
+            "g++",
+            "-std=c++17",
+            "-w",
+            "-shared",
+            "-fPIC",
+            "-include",
+            HEADER,
+            "-xc++",
+            "-",
+            "-o",
+            path,
+        ]
         subprocess.run(command, input=source + entry, text=True, check=True)
         library = ctypes.CDLL(path)
 

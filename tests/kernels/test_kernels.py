@@ -13,7 +13,9 @@ from anyols._backends.cuda import launch
 
 
 def cross_products(X, y, weights, x_shift, y_shift):
-    Z = np.concatenate([np.ones_like(y[..., :1], float), X - x_shift[..., None, :], y - y_shift[..., None, :]], -1)
+    Z = np.concatenate(
+        [np.ones_like(y[..., :1], float), X - x_shift[..., None, :], y - y_shift[..., None, :]], -1
+    )
     if weights is not None:
         Z = np.where(weights[..., None] == 0, 0, Z) * np.sqrt(weights)[..., None]
     return Z.mT @ Z

@@ -45,7 +45,11 @@ def test_fields_equal_statsmodels(lib, rng, intercept):
 def test_shapes_library_and_device(lib, rng, outcomes):
     X, y = lib(regression(rng)[0]), rng.normal(size=(60, *outcomes))
     fit, ops = anyols.ols(X, y), backend_of(X)
-    results = [(getattr(fit, name), outcomes + (4,) * axes) for axes, names in enumerate((SCALARS, VECTORS, MATRICES)) for name in names]
+    results = [
+        (getattr(fit, name), outcomes + (4,) * axes)
+        for axes, names in enumerate((SCALARS, VECTORS, MATRICES))
+        for name in names
+    ]
     results += [(fit.conf_int(), (*outcomes, 4, 2)), (fit.sample(5, 0), (5, *outcomes, 4))]
     results += [(fit.predict(X), y.shape), (fit.residuals(X, y), y.shape), (fit.interval(X), (*y.shape, 2))]
     for values, shape in results:

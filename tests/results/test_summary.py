@@ -6,7 +6,9 @@ import anyols
 
 
 def test_text(lib):
-    fit = anyols.ols(lib([1, 2, 3, 4, 5.0]), lib([3.1, 4.9, 7.2, 8.8, np.nan]), missing="drop", names=["dose"])
+    fit = anyols.ols(
+        lib([1, 2, 3, 4, 5.0]), lib([3.1, 4.9, 7.2, 8.8, np.nan]), missing="drop", names=["dose"]
+    )
     lines = fit.summary().splitlines()
     assert lines[4].split() == ["dose", "1.94", "0.090554", "21.42", "0.00217", "1.5504", "2.3296"]
     assert "Observations: 4 (1 dropped)" in lines

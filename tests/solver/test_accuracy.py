@@ -44,7 +44,8 @@ def test_two_timestamps(lib, rng):
     X = np.column_stack([start, start + rng.uniform(0, 0.1, 80)])
     y = 3 * (X[:, 1] - X[:, 0]) + rng.normal(size=80) / 100
     fit, truth = anyols.ols(lib(X), lib(y)), exact_fit(X, y)
-    assert digits(fit.coef, truth.coef) > 12
+    assert digits(fit.coef, truth.coef) > digits(by_qr(X, y), truth.coef) + 3
+    assert digits(fit.coef[1:], truth.coef[1:]) > 12
     assert digits(fit.stderr, truth.stderr) > 12
 
 
@@ -116,6 +117,11 @@ def test_many_blocks_equal_one(lib, rng, monkeypatch, method):
     fit = anyols.ols(lib(X), lib(y), weights=lib(w), method=method)
     assert_same_fit(fit, whole)
     assert_close(fit.predict(X), whole.predict(X), 1e-8)
+
+
+def test_hundreds_of_columns(lib, rng):
+    X, y = regression(rng, 900, 401)
+    assert_close(anyols.ols(lib(X), lib(y)).coef, by_qr(X, y), atol=1e-9)
 
 
 def test_float32_input_gives_the_float64_fit_rounded(lib, rng):

@@ -7,7 +7,9 @@ import anyols
 
 
 def assert_like_numpy(lib, a, b, rcond=None):
-    for found, expected in zip(anyols.lstsq(lib(a), lib(b), rcond), np.linalg.lstsq(a, b, rcond), strict=True):
+    for found, expected in zip(
+        anyols.lstsq(lib(a), lib(b), rcond), np.linalg.lstsq(a, b, rcond), strict=True
+    ):
         assert host(found).shape == np.shape(expected)
         assert_close(found, expected, 1e-10, atol=1e-12)
 

@@ -53,7 +53,7 @@ class NumPyBackend(Backend):
         return array[()]
 
     def may_hold(self, condition: Array) -> bool:
-        return np.count_nonzero(condition) > 0 if condition.ndim else bool(condition)
+        return bool(np.count_nonzero(condition) if condition.ndim else condition)
 
     def block_bytes(self, total: int, like: Array) -> int:
         # Each call on a block hands the interpreter lock over, so smaller blocks lose more than cache gains.
@@ -137,7 +137,8 @@ class NumPyBackend(Backend):
         yx[:, 1:] = np.dot(outcomes, x.T)
         return Gram(xx, yx, self.squares(outcomes))
 
-    dot = staticmethod(np.vecdot)
+    def dot(self, a: Array, b: Array) -> Array:
+        return np.vecdot(a, b)
 
     def inverse_cholesky(self, gram: Array) -> Array:
         if gram.ndim > 2:

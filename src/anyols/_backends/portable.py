@@ -17,6 +17,7 @@ BlockStep: TypeAlias = Callable[[Any, int], T]
 """A function of the first row and the number of rows of a block."""
 
 _FLOAT32_RUN = 1024
+_PANEL_COLUMNS = 200
 
 
 class Gram(NamedTuple):
@@ -189,17 +190,26 @@ class Backend:
 
     def gram(self, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Gram:
         """Weighted cross-products of `[1, X - x_shift]` and `y - y_shift`. Rows of weight zero are absent."""
-        xp = self.xp
-        x, outcomes = self.centre(X, x_shift, weights), self.centre(y, y_shift, weights)
-        root = self.full((*x.shape[:-2], 1, x.shape[-1]), 1, x)
+        xp, (rows, p) = self.xp, X.shape[-2:]
+        # A general product forms both triangles. Between panels of columns, only one need be formed.
+        width = max(1, math.ceil(p / min(6, 1 + p // _PANEL_COLUMNS)))
+        spans = [slice(start, start + size) for start, size in blocks(p, width)]
+        panels = [self.centre(X[..., span], x_shift[..., span], weights) for span in spans]
+        outcomes = self.centre(y, y_shift, weights)
+        root = self.full((*x_shift.shape[:-1], 1, rows), 1, x_shift)
         if weights is not None:
             root = root * xp.sqrt(weights)[..., None, :]
-            x, outcomes = x * root, outcomes * root
-        sums = self.cross(root, x)
-        first = xp.concat([self.squares(root)[..., None], sums], axis=-1)
-        rest = xp.concat([sums.mT, self.cross(x, x)], axis=-1)
-        yx = xp.concat([self.cross(outcomes, root), self.cross(outcomes, x)], axis=-1)
-        return Gram(xp.concat([first, rest], axis=-2), yx, self.squares(outcomes))
+            panels, outcomes = [panel * root for panel in panels], outcomes * root
+        panels.insert(0, root)
+        upper = {
+            (i, j): self.cross(a, b) for i, a in enumerate(panels) for j, b in enumerate(panels) if i <= j
+        }
+        indices = range(len(panels))
+        bands = [
+            xp.concat([upper[i, j] if i <= j else upper[j, i].mT for j in indices], axis=-1) for i in indices
+        ]
+        yx = xp.concat([self.cross(outcomes, panel) for panel in panels], axis=-1)
+        return Gram(xp.concat(bands, axis=-2), yx, self.squares(outcomes))
 
     def fuses_gram(self, X: Array, y: Array) -> bool:
         """Whether `gram` reads these arrays in place, so that blocks need not be small."""

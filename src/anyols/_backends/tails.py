@@ -13,8 +13,8 @@ import numpy as np
 if TYPE_CHECKING:
     from anyols._backends.portable import Array, Backend
 
-_STEP = 0.1
-_T = np.arange(-34, 53) * _STEP
+_STEP = 1 / 16
+_T = np.arange(-55, 70) * _STEP
 _NODES = np.exp(_T - np.exp(-_T))
 _WEIGHTS = _STEP * _NODES * (1 + np.exp(-_T))
 _NODE_BUDGET = 2**24

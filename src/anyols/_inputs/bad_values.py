@@ -1,4 +1,4 @@
-"""Find the value that spoiled a fit. The solver only notices that there is one, so clean data pays nothing."""
+"""Find the value that spoiled a fit. The solver only notices one, so clean data pays nothing."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ def raise_on_bad_value(
             raise ValueError(f"{name} has a missing value (NaN) at {place}. {remedy}")
         if math.isinf(value):
             raise ValueError(
-                f"{name} has an infinite value ({value} in {rows.dtype}) at {place}. Remove or correct that row."
+                f"{name} has an infinite value ({value} in {rows.dtype}) at {place}. Correct or remove it."
             )
         raise ValueError(f"{name} has a negative value ({value:g}) at {place}. Weights must be zero or more.")
 
@@ -54,7 +54,12 @@ def _suspects(rows: ArrayRows, names: tuple[str, str]) -> Iterator[tuple[str, in
             yield "weights", start, weights, not_allowed(weights) | (weights < 0)
         for name, array in zip(names, (rows.X, rows.y), strict=True):
             values = ops.cast(ops.slice_rows(array, *span, -2), rows.dtype)
-            yield name, start, values, not_allowed(values) if weights is None else not_allowed(values) & (weights != 0)
+            yield (
+                name,
+                start,
+                values,
+                not_allowed(values) if weights is None else not_allowed(values) & (weights != 0),
+            )
 
 
 def _first(ops: Backend, mask: Array) -> tuple[int, ...]:

@@ -39,18 +39,18 @@ def whole(array: Any) -> Any:
 
 def column_labels(value: Any) -> tuple[Any, ...] | None:
     """The column labels of a pandas, polars or pyarrow table; None for anything else."""
-    labels = getattr(value, "column_names", None) if not hasattr(value, "iloc") else None
-    if labels is None and hasattr(type(value), "columns"):
-        labels = value.columns
-    return None if labels is None else tuple(labels)
+    kind = type(value)
+    if hasattr(kind, "collect") and hasattr(kind, "columns"):
+        raise TypeError(f"A {kind.__name__} has no rows yet. Call .collect() on it first.")
+    if hasattr(kind, "column_names"):
+        return tuple(value.column_names)
+    return tuple(value.columns) if hasattr(kind, "columns") else None
 
 
 def read_numbers(value: Any, name: str, labels: Sequence[Any] | None = None) -> np.ndarray | LazyMatrix:
     """`value` as real numbers, with NaN for nulls. `labels` picks and orders the columns of a table."""
     if type(value) is np.ndarray:
         return _real(value, name)
-    if hasattr(value, "collect") and hasattr(type(value), "columns"):
-        raise TypeError(f"{name} is a lazy {type(value).__name__}. Call .collect() on it first.")
     if column_labels(value) is not None:
         return _read_table(value, name, labels)
     if isinstance(value, np.ma.MaskedArray):
@@ -98,13 +98,17 @@ def _real_object(item: Any, name: str) -> float:
 
 def _read_masked(array: np.ma.MaskedArray, name: str) -> np.ndarray | LazyMatrix:
     mask = np.ma.getmask(array)
-    if not mask.any():
+    if not isinstance(mask, np.ndarray) or not mask.any():
         return _real(np.asarray(array.data), name)
-    data = _real(np.where(mask, None, array.data) if array.dtype == object else np.asarray(array.data), name)
+    data = _real(
+        np.where(mask, np.nan, array.data) if array.dtype == object else np.asarray(array.data), name
+    )
     if data.ndim < 2:
         return np.where(mask, np.nan, data)
     dtype = np.result_type(data.dtype, np.nan)
-    return LazyMatrix(lambda rows: np.where(mask[..., rows, :], np.nan, data[..., rows, :]), data.shape, dtype)
+    return LazyMatrix(
+        lambda rows: np.where(mask[..., rows, :], np.nan, data[..., rows, :]), data.shape, dtype
+    )
 
 
 def _read_table(table: Any, name: str, wanted: Sequence[Any] | None) -> np.ndarray | LazyMatrix:
@@ -113,14 +117,17 @@ def _read_table(table: Any, name: str, wanted: Sequence[Any] | None) -> np.ndarr
         repeated = next(label for label in labels if labels.count(label) > 1)
         raise ValueError(f"{name} has two columns called {repeated!r}. Rename or remove one.")
     if wanted is not None and (absent := [label for label in wanted if label not in labels]):
-        raise ValueError(f"{name} lacks the columns {absent} that the model was fitted on. Add or rename them.")
+        raise ValueError(
+            f"{name} lacks the columns {absent} that the model was fitted on. Add or rename them."
+        )
     wanted = labels if wanted is None else tuple(wanted)
     columns = [np.asarray(read_numbers(table[label], f"{name}[{label!r}]")) for label in wanted]
     if not columns:
         return np.empty((len(table), 0))
-    owner = columns[0].base
-    if wanted == labels and owner is not None and hasattr(table, "iloc") and all(c.base is owner for c in columns):
-        return np.asarray(table)  # one pandas block, so this is a view
+    if wanted == labels and hasattr(table, "iloc") and all(t is columns[0].dtype for t in table.dtypes):
+        owner = columns[0].base
+        if owner is not None and all(column.base is owner for column in columns):
+            return np.asarray(table)  # one pandas block, so this is a view
     return from_columns(columns)
 
 

@@ -58,8 +58,9 @@ def align_outcomes(X: Array, y: Array, names: tuple[str, str] = ("X", "y")) -> t
     if not _fits(shape[:-1] if outcome_axis else shape, batch, n):
         wanted = ", ".join(map(str, (*batch, n)))
         raise ValueError(
-            f"{name} has shape {shape}, but {x_name} has {tuple(X.shape)}. Pass {name} as {(*batch, n)}, or as "
-            f"({wanted}, k) for k outcomes" + (", with 1 for any batch axis that it shares." if batch else ".")
+            f"{name} has shape {shape}, but {x_name} has {tuple(X.shape)}. Pass {name} as "
+            f"{(*batch, n)}, or as ({wanted}, k) for k outcomes"
+            + (", with 1 for any batch axis that it shares." if batch else ".")
         )
     if outcome_axis and shape[-1] == 0:
         raise ValueError(f"{name} has shape {shape}, with no outcomes. Pass at least one column.")

@@ -20,7 +20,9 @@ def gram(fit: Estimates) -> Array:
 def cond(fit: Estimates) -> Array:
     # The smallest singular value of the factor can drown in rounding; the largest of its inverse cannot.
     kept = fit.ops.xp.where(fit.aliased[..., None, :], 0.0, r_factor(fit))
-    return fit.nan_where(fit.rank == 0, _largest_singular_value(fit, kept) * _largest_singular_value(fit, fit.bread))
+    return fit.nan_where(
+        fit.rank == 0, _largest_singular_value(fit, kept) * _largest_singular_value(fit, fit.bread)
+    )
 
 
 def _largest_singular_value(fit: Estimates, matrix: Array) -> Array:

@@ -15,7 +15,9 @@ from anyols._results.table import Table
 
 
 @compiled
-def _evaluate(fit: Estimates, *, formula: Callable[[Estimates], Array], axes: int, model: tuple[bool, str]) -> Array:
+def _evaluate(
+    fit: Estimates, *, formula: Callable[[Estimates], Array], axes: int, model: tuple[bool, str]
+) -> Array:
     values = formula(fit)
     shape = (*fit.solution.status.shape, *values.shape[values.ndim - axes :])
     if values.shape != shape:
@@ -76,18 +78,24 @@ class Fit:
     stderr = _Field(coefficients.stderr, 1, "Standard errors of the coefficients.")
     tvalues = _Field(coefficients.tvalues, 1, "Coefficients over their standard errors.")
     pvalues = _Field(coefficients.pvalues, 1, "Two-sided p-values.")
-    log10_pvalues = _Field(coefficients.log10_pvalues, 1, "log10 of the p-values, finite where they underflow.")
+    log10_pvalues = _Field(
+        coefficients.log10_pvalues, 1, "log10 of the p-values, finite where they underflow."
+    )
     aliased = _Field(lambda fit: fit.aliased, 1, "Which columns were dropped as collinear.")
 
     cov = _Field(coefficients.cov, 2, "Covariance of the coefficients.")
     cov_unscaled = _Field(coefficients.cov_unscaled, 2, "(XᵀWX)⁻¹ of the kept columns.")
     gram = _Field(design.gram, 2, "XᵀWX, with the intercept's column.")
-    r_factor = _Field(design.r_factor, 2, "Upper triangular R with RᵀR = XᵀWX; an aliased column's row is zero.")
+    r_factor = _Field(
+        design.r_factor, 2, "Upper triangular R with RᵀR = XᵀWX; an aliased column's row is zero."
+    )
 
     nobs = _Field(lambda fit: fit.solution.nobs, 0, "Rows used.")
     rank = _Field(lambda fit: fit.rank, 0, "Coefficients that are not aliased.")
     df_resid = _Field(lambda fit: fit.df_resid, 0, "Residual degrees of freedom.")
-    df_inference = _Field(lambda fit: fit.df_inference, 0, "Degrees of freedom of tests; infinite for the normal.")
+    df_inference = _Field(
+        lambda fit: fit.df_inference, 0, "Degrees of freedom of tests; infinite for the normal."
+    )
     rss = _Field(goodness.rss, 0, "Weighted residual sum of squares.")
     sigma = _Field(lambda fit: fit.sigma, 0, "Residual standard error.")
     r2 = _Field(goodness.r2, 0, "R², uncentred without an intercept.")
@@ -140,7 +148,9 @@ class Fit:
 
     def sample(self, size: int | tuple[int, ...], seed: Any = None) -> Array:
         """`size` draws from N(coef, cov), `(size, ..., q)`. `seed` is NumPy's kind, or a key under JAX."""
-        shape = tuple(check_count("size", length) for length in (size if isinstance(size, tuple) else (size,)))
+        shape = tuple(
+            check_count("size", length) for length in (size if isinstance(size, tuple) else (size,))
+        )
         with self._scope():
             return self._present(coefficients.sample(self._estimates, shape, seed), 1)
 

@@ -15,7 +15,7 @@ from anyols._rows import ArrayRows
 NO_OUTCOME: Any = object()
 
 
-def read_rows(fit: Estimates, model: Model, X: Any, y: Any = NO_OUTCOME, weights: Any = None) -> ArrayRows:
+def read_rows(fit: Estimates, model: Model, X: Any, y: Any = NO_OUTCOME, *, weights: Any = None) -> ArrayRows:
     """The rows on the fit's device. X has the fit's batch axes, or none to serve every problem."""
     check_indexes(X=X, y=y, weights=weights)
     like = fit.solution.coef
@@ -28,7 +28,11 @@ def read_rows(fit: Estimates, model: Model, X: Any, y: Any = NO_OUTCOME, weights
             "without a column for the intercept; a single row is X[None, :]."
         )
     given = tuple(X.shape[:-2])
-    if given and batch and (len(given) != len(batch) or any(a not in (1, b) for a, b in zip(given, batch, strict=True))):
+    if (
+        given
+        and batch
+        and (len(given) != len(batch) or any(a not in (1, b) for a, b in zip(given, batch, strict=True)))
+    ):
         raise ValueError(
             f"X has batch axes {given}, but the fit has {tuple(batch)}. Pass the same, or none to serve all."
         )

@@ -99,7 +99,9 @@ def report(fit: Estimates, status: np.ndarray, names: Sequence[str]) -> None:
         for category, message in messages.items():
             warn(message, category)
     else:
-        count = f"{np.count_nonzero(status):,} of {status.size:,} fits are not ordinary; fit.status says which."
+        count = (
+            f"{np.count_nonzero(status):,} of {status.size:,} fits are not ordinary; fit.status says which."
+        )
         warn(" ".join([count, *messages.values()]), next(iter(messages)))
 
 

@@ -52,7 +52,9 @@ def _section(fit: dict[str, Any], model: Model, intercept: bool, index: tuple[in
             grid.append([name, "aliased", *[""] * 5])
             continue
         estimate = [number(fit["coef"][j], 6), number(fit["stderr"][j]), number(fit["tvalues"][j], 4)]
-        grid.append([name, *estimate, p_value(float(fit["log10_pvalues"][j])), *map(number, fit["conf_int"][j])])
+        grid.append(
+            [name, *estimate, p_value(float(fit["log10_pvalues"][j])), *map(number, fit["conf_int"][j])]
+        )
 
     nobs, slopes = int(fit["nobs"]), int(fit["rank"]) - intercept
     unused = f" ({model.rows - nobs:,} dropped)" if nobs < model.rows else ""
@@ -61,9 +63,12 @@ def _section(fit: dict[str, Any], model: Model, intercept: bool, index: tuple[in
         f"Observations: {nobs:,}{unused}",
         f"Covariance: {model.covariance}; tests use {tests}",
         f"Residual standard error: {number(fit['sigma'])} on {int(fit['df_resid']):,} degrees of freedom",
-        f"R-squared{'' if intercept else ' (uncentred)'}: {number(fit['r2'])}, adjusted: {number(fit['r2_adj'])}",
-        f"F({slopes}, {df:.0f}): {number(fit['fvalue'])}, p-value: {number(fit['f_pvalue'], 3)}" * (slopes > 0),
-        f"Log-likelihood: {number(fit['loglik'], 7)}, AIC: {number(fit['aic'], 7)}, BIC: {number(fit['bic'], 7)}",
+        f"R-squared{'' if intercept else ' (uncentred)'}: {number(fit['r2'])}, "
+        f"adjusted: {number(fit['r2_adj'])}",
+        f"F({slopes}, {df:.0f}): {number(fit['fvalue'])}, p-value: {number(fit['f_pvalue'], 3)}"
+        * (slopes > 0),
+        f"Log-likelihood: {number(fit['loglik'], 7)}, "
+        f"AIC: {number(fit['aic'], 7)}, BIC: {number(fit['bic'], 7)}",
         *explain(Status(int(fit["status"])), fit["columns"], model.names, intercept).values(),
     ]
     title = "Weighted least squares" if model.weighted else "Ordinary least squares"

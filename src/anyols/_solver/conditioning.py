@@ -132,7 +132,9 @@ def _in_range(ops: Backend, moments: Moments) -> Array:
     # What underflows next to a large offset is below the column's rounding anyway.
     above = (shifted > tol.tiny**0.5) | (raw * tol.eps > tol.tiny**0.5)
     weight = moments.gram.xx[..., 0, 0]
-    return xp.all(above & (raw + shifted < tol.huge**0.5), axis=-1) & (weight > tol.tiny) & (weight < tol.huge)
+    return (
+        xp.all(above & (raw + shifted < tol.huge**0.5), axis=-1) & (weight > tol.tiny) & (weight < tol.huge)
+    )
 
 
 def _rescaled(rows: Rows, moments: Moments, nobs: Array) -> tuple[Moments, Array]:

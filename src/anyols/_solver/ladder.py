@@ -3,7 +3,7 @@
 1. Normal equations of the shifted data.
 2. Cholesky QR: sum the cross-products again in the basis that the last factor made nearly orthonormal.
    This also settles the rank, since a suspect column has become its own explicit residual.
-3. A pass over the residuals, where the fit is too close for their sum of squares to be found by subtraction.
+3. A pass over the residuals, where their sum of squares or a small coefficient was lost by subtraction.
 4. Refinement in extra precision.
 """
 
@@ -17,7 +17,7 @@ from anyols._solver.conditioning import Moments, Norms, flag, positive
 from anyols._solver.estimate import Estimate, corrected, kept_basis, unshift
 from anyols._solver.householder import householder
 from anyols._solver.passes import Shift, Tally
-from anyols._solver.refinement import needs_refinement, refine
+from anyols._solver.refinement import misses_target, refine
 from anyols._solver.settings import OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
 from anyols._solver.solution import Solution
 from anyols._status import Status
@@ -70,7 +70,7 @@ def _normal_equations(rows: Rows, *, settings: Settings) -> tuple[Solution, Arra
     beta = along @ basis.mT
     rss = gram.yy - ops.dot(along, along)
     cancelled = gram.yy + ops.dot(beta * diagonal[..., None, :], beta)
-    sound = plain & (growth < tol.growth) & xp.all(rss > tol.cancellation * cancelled, axis=-1)
+    sound = plain & (growth < tol.harmless) & xp.all(rss > tol.cancellation * cancelled, axis=-1)
 
     full_rank = ops.full(growth.shape, basis.shape[-1], rss, tally.nobs.dtype)
     fine = full_rank, ops.full(diagonal.shape, 0, rss, xp.int32), ops.full(rss.shape, 0, rss, xp.int32)
@@ -93,7 +93,7 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
     moments, x, y = _model_moments(ops, moments, root_weight, settings.intercept)
     shift, known = moments.shift, rank.resolution(ops, x, settings)
 
-    estimate, _, unsettled, _ = _cholesky_qr(rows, moments, known, y, status == 0, settings)
+    estimate, _, unsettled, rounds = _cholesky_qr(rows, moments, known, y, status == 0, settings)
     status = status | flag(ops, unsettled, Status.OUT_OF_RANGE)
     growth = rank.growth(ops, kept_basis(ops, estimate.basis, estimate.kept) * x.shifted[..., None])
     if settings.method == "normal":
@@ -103,12 +103,17 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
     if settings.method == "qr":
         estimate = ops.when(alive, lambda: householder(rows, shift, estimate, x.shifted, y_unit), estimate)
     else:
-        close = alive & xp.any(estimate.residual_norm <= tol.cancellation**0.5 * estimate.moved, axis=-1)
-        estimate = ops.when(close, lambda: _reread_residuals(rows, shift, estimate, y_unit), estimate)
+        again = xp.any(estimate.residual_norm <= tol.cancellation**0.5 * estimate.moved, axis=-1)
+        if settings.method == "auto":
+            magnified = estimate._replace(moved=estimate.moved * xp.sqrt(growth)[..., None])
+            again = again | (
+                (rounds == 1) & (growth > tol.harmless) & misses_target(ops, magnified, shift, x, y, nobs)
+            )
+        estimate = ops.when(alive & again, lambda: _reread_residuals(rows, shift, estimate, y_unit), estimate)
 
     coef = unshift(ops, estimate.beta, shift)
     if settings.method != "normal":
-        inexact = alive & (growth > tol.growth) & needs_refinement(ops, estimate, shift, x, y, nobs)
+        inexact = alive & (growth > tol.growth) & misses_target(ops, estimate, shift, x, y, nobs)
         estimate, coef = ops.when(
             inexact, lambda: refine(rows, estimate, shift, x, y, root_weight, nobs), (estimate, coef)
         )
@@ -149,7 +154,9 @@ def _cholesky_qr(
         old, again = state.estimate, state.unsettled & (state.rounds > 0)
         unit = xp.where(again[..., None], positive(ops, y.shifted), moments.y_unit)
         gram = ops.when(
-            again, lambda: rows.sweep(passes.projected_gram, moments.shift, old.basis, old.beta, unit), state.gram
+            again,
+            lambda: rows.sweep(passes.projected_gram, moments.shift, old.basis, old.beta, unit),
+            state.gram,
         )
         step = rank.orthonormalise(ops, gram.xx, old.basis, known, state.unsettled)
         basis = xp.where(step.kept[..., None] | (identity == 1), old.basis @ step.triangle, 0.0)
@@ -165,7 +172,9 @@ def _cholesky_qr(
 
     nothing = xp.zeros_like(moments.y_unit)
     kept = xp.zeros_like(moments.x_unit, dtype=xp.bool)
-    start = Estimate(identity / moments.x_unit[..., None], kept, xp.zeros_like(moments.gram.yx), nothing, nothing)
+    start = Estimate(
+        identity / moments.x_unit[..., None], kept, xp.zeros_like(moments.gram.yx), nothing, nothing
+    )
     state = _Climb(start, moments.gram, alive, xp.zeros_like(alive, dtype=xp.int32))
     return ops.loop(lambda state: state.unsettled, advance, state, _MOST_PASSES)
 

@@ -80,7 +80,9 @@ def _column_by_column(ops: Backend, gram: Array, basis: Array, known: Resolution
 
     nothing = xp.zeros_like(lengths, dtype=xp.bool)
     rows, kept, aliased = ops.repeat(gram.shape[-1], take, (xp.zeros_like(gram), nothing, nothing))
-    return Step(rows.mT * scale[..., None], kept, aliased, growth(ops, xp.where(kept[..., None], rows, 0.0).mT))
+    return Step(
+        rows.mT * scale[..., None], kept, aliased, growth(ops, xp.where(kept[..., None], rows, 0.0).mT)
+    )
 
 
 def growth(ops: Backend, triangle: Array) -> Array:

@@ -31,7 +31,7 @@ class _Grid(NamedTuple):
     weight_scale: Array  # (..., 1, 1)
 
 
-def needs_refinement(ops: Backend, estimate: Estimate, shift: Shift, x: Norms, y: Norms, nobs: Array) -> Array:
+def misses_target(ops: Backend, estimate: Estimate, shift: Shift, x: Norms, y: Norms, nobs: Array) -> Array:
     """Whether rounding is likely to have moved a coefficient by more than the target."""
     xp, tol = ops.xp, tolerances(ops, estimate.beta.dtype)
     basis, beta = kept_basis(ops, estimate.basis, estimate.kept), estimate.beta
@@ -39,7 +39,10 @@ def needs_refinement(ops: Backend, estimate: Estimate, shift: Shift, x: Norms, y
     per_row = ops.norm(beta * x.shifted[..., None, :]) + y.shifted + condition * estimate.residual_norm
     # Errors of single rows average out; those of the last correction do not.
     noise = per_row / xp.sqrt(ops.cast(nobs, beta.dtype))[..., None] + estimate.moved
-    error = noise[..., None] * ops.norm(unshift(ops, basis.mT, shift._replace(y=0 * basis[..., 0])).mT)[..., None, :]
+    error = (
+        noise[..., None]
+        * ops.norm(unshift(ops, basis.mT, shift._replace(y=0 * basis[..., 0])).mT)[..., None, :]
+    )
     coef = unshift(ops, beta, shift)
     if beta.shape[-1] > shift.x.shape[-1]:
         cancelled = xp.abs(shift.y) + ops.norm(beta[..., 1:] * shift.x[..., None, :])
@@ -72,7 +75,9 @@ def refine(
     coef = refined.beta
     if intercept:
         # The intercept is minus the residual of a row of zeros, which the split gives without cancellation.
-        whole, part = _residuals(ops, Block(grid.zero.x[..., None, :], grid.zero.y[..., None, :], None), grid)[2:]
+        whole, part = _residuals(
+            ops, Block(grid.zero.x[..., None, :], grid.zero.y[..., None, :], None), grid
+        )[2:]
         moved = unshift(ops, change.beta, shift._replace(y=grid.zero.y))[..., :1]
         coef = xp.concat([moved - (whole + part) / grid.y_scale, coef[..., 1:]], axis=-1)
     # Near the ends of the floating range the grids themselves overflow.

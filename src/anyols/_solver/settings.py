@@ -25,6 +25,8 @@ class Tolerances(NamedTuple):
     """The relative error that the automatic method aims for."""
     growth: float
     """The most that normal equations may magnify rounding and still meet the target."""
+    harmless: float
+    """Up to this growth, normal equations are about as good as QR in every coefficient, small ones too."""
     cancellation: float
     """The smallest share of a sum of squares that may be found by subtraction."""
     tiny: float
@@ -37,8 +39,10 @@ class Tolerances(NamedTuple):
         return self.eps**0.75
 
 
-_DOUBLE = Tolerances(2.0**-52, target=1e-12, growth=1000, cancellation=2.5e-5, tiny=1e-250, huge=1e250)
-_SINGLE = Tolerances(2.0**-23, target=1e-5, growth=16, cancellation=1e-2, tiny=1e-20, huge=1e30)
+_DOUBLE = Tolerances(
+    2.0**-52, target=1e-12, growth=1000, harmless=30, cancellation=2.5e-5, tiny=1e-250, huge=1e250
+)
+_SINGLE = Tolerances(2.0**-23, target=1e-5, growth=16, harmless=3, cancellation=1e-2, tiny=1e-20, huge=1e30)
 
 ROUNDING_UNITS = 3
 """A remainder within this many units of the data's rounding is nothing."""

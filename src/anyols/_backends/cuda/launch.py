@@ -59,7 +59,9 @@ def gram_source(x_type: str, y_type: str, p: int, k: int, weighted: bool, layout
     """The source, and the rows of its tile, for X stored "packed", by "rows" or by "columns"."""
     eights = math.ceil((1 + p + k) / 8)
     patches = sum(range(eights, 0, -2))
-    rows = next(r for r in (256, 128, 64, 32) if max(r * (8 * eights + 4), (r + 4) * 8 * eights) <= _TILE_DOUBLES)
+    rows = next(
+        r for r in (256, 128, 64, 32) if max(r * (8 * eights + 4), (r + 4) * 8 * eights) <= _TILE_DOUBLES
+    )
     source = _source(
         "gram",
         XType=_C_TYPES[x_type],
@@ -79,7 +81,9 @@ def factor_source(q: int) -> str:
     return _source("factor", Q=q)
 
 
-def gram_matrix(device: Device, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Array:
+def gram_matrix(
+    device: Device, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array
+) -> Array:
     """The cross-products of [1, X, y] in float64, `(..., 1 + p + k, 1 + p + k)`."""
     xp, (n, p), k = device.xp, X.shape[-2:], y.shape[-1]
     batch = np.broadcast_shapes(*(a.shape[:-2] for a in (X, y)), x_shift.shape[:-1], y_shift.shape[:-1])
@@ -88,16 +92,33 @@ def gram_matrix(device: Device, X: Array, y: Array, weights: Array | None, x_shi
     problems, width = math.prod(batch), 1 + p + k
 
     X, y = _stacked(xp, X, batch, 2), _stacked(xp, y, batch, 2)
-    x_shift, y_shift = (xp.ascontiguousarray(_stacked(xp, s, batch, 1), np.float64) for s in (x_shift, y_shift))
+    x_shift, y_shift = (
+        xp.ascontiguousarray(_stacked(xp, s, batch, 1), np.float64) for s in (x_shift, y_shift)
+    )
     w = y_shift if weights is None else _stacked(xp, weights.astype(np.float64, copy=False), batch, 1)
     _, row, column = _strides(X)
-    layout = "packed" if row == p and (column == 1 or p == 1) else "rows" if abs(column) < abs(row) else "columns"
+    layout = (
+        "packed" if row == p and (column == 1 or p == 1) else "rows" if abs(column) < abs(row) else "columns"
+    )
     source, tile_rows = gram_source(str(X.dtype), str(y.dtype), p, k, weights is not None, layout)
 
     # Twelve blocks for each processor make whole waves, whether one, two, three, four or six fit at once.
-    parts = max(1, min(n // (4 * tile_rows), 12 * device.processors // problems, 2**23 // width**2 // problems))
+    parts = max(
+        1, min(n // (4 * tile_rows), 12 * device.processors // problems, 2**23 // width**2 // problems)
+    )
     out = xp.empty((*batch, width, width, parts), np.float64)
-    arguments = (X, *_strides(X), y, *_strides(y), w, *_strides(w), x_shift, y_shift, np.int64(n), np.int64(parts))
+    arguments = (
+        X,
+        *_strides(X),
+        y,
+        *_strides(y),
+        w,
+        *_strides(w),
+        x_shift,
+        y_shift,
+        np.int64(n),
+        np.int64(parts),
+    )
     device.kernel(source, "gram")((problems * parts,), (_THREADS,), (*arguments, out))
     return out[..., 0] if parts == 1 else out.sum(axis=-1)
 
@@ -108,7 +129,9 @@ def factor(device: Device, gram: Array) -> tuple[Array, Array]:
     triangle, growth = xp.empty(gram.shape, np.float64), xp.empty(batch, np.float64)
     gram = _stacked(xp, gram, batch, 2)
     threads = min(_THREADS, 32 * math.ceil(q * q / 128))
-    device.kernel(factor_source(q), "factor")((len(gram),), (threads,), (gram, *_strides(gram), triangle, growth))
+    device.kernel(factor_source(q), "factor")(
+        (len(gram),), (threads,), (gram, *_strides(gram), triangle, growth)
+    )
     return triangle, growth
 
 

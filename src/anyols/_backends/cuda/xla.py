@@ -22,7 +22,9 @@ class _Stream(NamedTuple):
 
 
 def available() -> bool:
-    return launch.enabled() and jax.default_backend() == "gpu" and importlib.util.find_spec("cupy") is not None
+    return (
+        launch.enabled() and jax.default_backend() == "gpu" and importlib.util.find_spec("cupy") is not None
+    )
 
 
 @contextlib.contextmanager
@@ -31,12 +33,20 @@ def _enter_cupy(context: Any, buffer: Any) -> Iterator[launch.Device]:
 
     from anyols._backends.cupy_backend import current_device
 
-    with cupy.cuda.Device(buffer.__dlpack_device__()[1]), cupy.cuda.Stream.from_external(_Stream(context.stream)):
+    with (
+        cupy.cuda.Device(buffer.__dlpack_device__()[1]),
+        cupy.cuda.Stream.from_external(_Stream(context.stream)),
+    ):
         yield current_device()
 
 
 def gram_matrix(
-    X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array, enter: Callable[..., Any] = _enter_cupy
+    X: Array,
+    y: Array,
+    weights: Array | None,
+    x_shift: Array,
+    y_shift: Array,
+    enter: Callable[..., Any] = _enter_cupy,
 ) -> Array:
     """`launch.gram_matrix` as a JAX operation, rounded once to the type of the shifts."""
     width = 1 + X.shape[-1] + y.shape[-1]
