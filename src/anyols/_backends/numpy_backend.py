@@ -1,6 +1,8 @@
 """NumPy: cache-sized blocks on threads, LAPACK for small matrices and SciPy for tail areas."""
 
+import contextlib
 import functools
+import math
 import operator
 import types
 from collections.abc import Callable
@@ -11,14 +13,16 @@ from scipy import special
 from scipy.linalg import lapack
 
 from anyols._backends.portable import Array, Backend, BlockStep, Gram, blocks, split_gram
-from anyols._backends.threads import parallel_map
+from anyols._backends.threads import parallel_map, quiet_blas
 from anyols._backends.trees import add, merge_pairwise
 
 T = TypeVar("T")
 
 _BLOCK_BYTES = 2**22
-_LONG_LOOP = 2048
+_LONG_LOOP = 8192  # below this, NumPy copies a broadcast operand through a buffer
 _WIDEST = {"float": np.dtype("float64"), "int": np.dtype("int64")}
+_MARGIN = 64
+_WIDE = 500
 _FEW_COLUMNS = 5
 _FEW_OUTCOMES = 8
 _LONG_RESULT = 32
@@ -26,6 +30,11 @@ _FEW_ELEMENTS = 2**15
 
 
 class NumPyBackend(Backend):
+    def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
+        shape = getattr(like, "shape", ())
+        tall = len(shape) > 1 and shape[-1] <= _WIDE and 8 * math.prod(shape) > 2 * _BLOCK_BYTES
+        return quiet_blas() if tall else super().scope(like)
+
     def device(self, array: Array) -> Any:
         return "cpu"
 
@@ -98,8 +107,16 @@ class NumPyBackend(Backend):
         return centred
 
     def cross(self, a: Array, b: Array) -> Array:
-        # Unlike matmul, dot releases the interpreter lock even when the result is small.
-        return np.dot(a, b.T) if a.ndim == b.ndim == 2 else a @ b.mT
+        if a.ndim > 2 or b.ndim > 2:
+            if math.prod(a.shape[:-2]) * math.prod(b.shape[:-2]) != 1:
+                return a @ b.mT
+            product = self.cross(a.reshape(a.shape[-2:]), b.reshape(b.shape[-2:]))
+            return product[(np.newaxis,) * (max(a.ndim, b.ndim) - 2)]
+        # BLAS updates the result all the time. Beside another thread's, in one cache line, that halves the
+        # speed, hence the margins. And unlike matmul, dot releases the interpreter lock for a small result.
+        size = len(a) * len(b)
+        out = np.empty(size + 2 * _MARGIN, a.dtype)[_MARGIN : _MARGIN + size].reshape(len(a), len(b))
+        return np.dot(a, b.T, out=out)
 
     def squares(self, a: Array) -> Array:
         return np.vecdot(a, a) if a.strides[-1] == a.itemsize else np.einsum("...i,...i->...", a, a)
@@ -117,7 +134,7 @@ class NumPyBackend(Backend):
             if root is not None:
                 z[:, np.flatnonzero(root == 0)] = 0
                 z *= root
-            return split_gram(self.xp, np.dot(z, z.T), 1 + p)
+            return split_gram(self.xp, self.cross(z, z), 1 + p)
 
         # Copying rows into a wider matrix costs more than the two extra products.
         x, outcomes = self.centre(X, x_shift, weights), self.centre(y, y_shift, weights)
@@ -132,9 +149,9 @@ class NumPyBackend(Backend):
         else:
             xx[1:, 1:] = self.cross(x, x)
         xx[0, 0] = rows if weights is None else weights.sum()
-        xx[0, 1:] = xx[1:, 0] = np.dot(x, root)
+        xx[0, 1:] = xx[1:, 0] = self.cross(root[None], x)[0]
         yx[:, 0] = np.dot(outcomes, root)
-        yx[:, 1:] = np.dot(outcomes, x.T)
+        yx[:, 1:] = self.cross(outcomes, x)
         return Gram(xx, yx, self.squares(outcomes))
 
     def dot(self, a: Array, b: Array) -> Array:
@@ -173,7 +190,7 @@ def _by_column(block: Array) -> bool:
 def _subtract_from_rows(block: Array, shift: Array) -> Array:
     """`block - shift` with contiguous rows taken many at a time: NumPy's loops are slow when short."""
     rows, columns = block.shape
-    fold = _LONG_LOOP // columns
+    fold = -(-_LONG_LOOP // columns)
     if fold < 2 or not block.flags.c_contiguous:
         return np.subtract(block, shift, dtype=shift.dtype)
     result = np.empty(block.shape, shift.dtype)

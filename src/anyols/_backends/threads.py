@@ -20,6 +20,7 @@ class _BlasLimit:
         self._callers = 0
         self._allowed = 1
         self._limiter: Any = None
+        self._mine = threading.local()
 
     @functools.cached_property
     def _blas(self) -> Any:
@@ -28,23 +29,39 @@ class _BlasLimit:
     @contextlib.contextmanager
     def lowered(self) -> Iterator[int]:
         """Hold BLAS to one thread, and give this caller's share of the threads that it had."""
+        if share := getattr(self._mine, "share", 0):
+            yield share
+            return
         with self._lock:
             if self._callers == 0:
                 limits = [library.num_threads for library in self._blas.lib_controllers]
                 self._allowed = min(limits, default=os.cpu_count() or 1)
                 self._limiter = self._blas.limit(limits=1)
             self._callers += 1
-            share = max(1, self._allowed // self._callers)
+            self._mine.share = max(1, self._allowed // self._callers)
         try:
-            yield share
+            yield self._mine.share
         finally:
+            self._mine.share = 0
             with self._lock:
                 self._callers -= 1
                 if self._callers == 0:
                     self._limiter.restore_original_limits()
 
+    def start_worker(self) -> None:
+        """A thread of the pool starts no pool of its own."""
+        self._mine.share = 1
+        np.seterr(all="ignore")
+
 
 _limit = _BlasLimit()
+
+
+@contextlib.contextmanager
+def quiet_blas() -> Iterator[None]:
+    """Keep BLAS's own threads asleep: once woken they spin for a tenth of a second, in the pool's way."""
+    with _limit.lowered(), np.errstate(all="ignore"):
+        yield
 
 
 @contextlib.contextmanager
@@ -57,7 +74,7 @@ def parallel_map(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
         if share < 2:
             yield map
             return
-        pool = ThreadPoolExecutor(min(share, workers), "anyols", initializer=np.seterr, initargs=("ignore",))
+        pool = ThreadPoolExecutor(min(share, workers), "anyols", initializer=_limit.start_worker)
         try:
             yield pool.map
         finally:
