@@ -42,6 +42,8 @@ class Case:
     ours: Callable
     peers: dict[str, Callable]
     slow_peers: dict[str, Callable] = dataclasses.field(default_factory=dict)
+    self_timed: dict[str, Callable] = dataclasses.field(default_factory=dict)
+    """Peers in another process, which give their seconds and their answer."""
     floor: Callable | None = None
     """The fastest that the hardware could be, in seconds."""
     nbytes: int = 0
@@ -100,7 +102,7 @@ def median_time(backend, function, budget=0.2, warm=False):
     return statistics.median(times)
 
 
-def side_by_side(backend, functions, rounds=5):
+def side_by_side(backend, functions, rounds=3):
     """Median times of contenders that take turns, so that a noisy neighbour slows them all alike."""
     turns = [[median_time(backend, function) for function in functions] for _ in range(rounds)]
     return [statistics.median(times) for times in zip(*turns, strict=True)]
@@ -145,12 +147,16 @@ def run(suite, cases, backend, only, quick):
         first, ours = once(backend, case.ours)
         seconds, *close_race = side_by_side(backend, [case.ours, *case.peers.values()])
         times, ratios = dict(zip(case.peers, close_race, strict=True)), []
-        for peer, function in (case.peers if quick else case.peers | case.slow_peers).items():
+        for peer, function in (
+            case.peers if quick else case.peers | case.slow_peers | case.self_timed
+        ).items():
             try:
                 result = once(backend, function)[1]
             except Exception as error:  # cuSOLVER fails on tall input, and that is a result
                 ratios.append(f"{peer} fails ({type(error).__name__})")
                 continue
+            if peer in case.self_timed:
+                times[peer], result = result
             theirs = times.get(peer) or median_time(backend, function, warm=True)
             answer = case.other_model[peer]() if peer in case.other_model else ours
             gap = disagreement(backend, answer, result, case.compared)

@@ -12,7 +12,9 @@ import pytest
 import anyols
 
 ROOT = pathlib.Path(__file__).parents[1]
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if ">>>" in page.read_text("utf-8")]
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if ">>>" in page.read_text("utf-8")
+]
 DOCUMENTED = [name for name in anyols.__all__ if ">>>" in inspect.getdoc(getattr(anyols, name))]
 
 
@@ -34,7 +36,11 @@ def test_docstring(name):
 
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    public = [*anyols.__all__, *(name for name in vars(anyols.Fit) if name[0] != "_"), *anyols.Status.__members__]
+    public = [
+        *anyols.__all__,
+        *(name for name in vars(anyols.Fit) if name[0] != "_"),
+        *anyols.Status.__members__,
+    ]
     assert [name for name in public if not re.search(rf"`(anyols\.)?{name}\b", reference)] == []
 
 

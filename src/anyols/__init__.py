@@ -1,6 +1,9 @@
 """Ordinary least squares with full inference, on NumPy, CuPy, JAX and other array API libraries."""
 
-from anyols._covariance import Classical
+from anyols._anova import anova
+from anyols._covariance import Classical, Cluster, DriscollKraay, NeweyWest
+from anyols._inputs.labels import Codes
+from anyols._inputs.weights import Frequency
 from anyols._lstsq import lstsq
 from anyols._ols import ols
 from anyols._results import Fit
@@ -10,10 +13,16 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Classical",
+    "Cluster",
+    "Codes",
+    "DriscollKraay",
     "Fit",
+    "Frequency",
     "InferenceWarning",
+    "NeweyWest",
     "RankWarning",
     "Status",
+    "anova",
     "lstsq",
     "ols",
 ]

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from anyols._backends import backend_of, map_leaves
+from anyols._backends import backend_of
 from anyols._covariance import Covariance, choose_covariance
+from anyols._covariance.estimator import Labels
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.host import column_labels
 from anyols._inputs.options import check_choice, check_flag, coefficient_names
 from anyols._inputs.problem import read_problem
 from anyols._results import Estimates, Fit, Model
+from anyols._results.own_rows import with_errors
 from anyols._results.report import report
 from anyols._rows import ArrayRows
 from anyols._solver import Settings, solve
@@ -37,9 +39,9 @@ def ols(
         The outcome, or k outcomes if it has as many axes as `X`.
     intercept : bool
         Whether to fit an intercept, which is the first coefficient.
-    weights : array, shape (..., n), optional
-        Precision weights, as in R. A row of weight zero is not there.
-    cov : "classical" or Classical
+    weights : array of shape (..., n), or Frequency, optional
+        Precision weights, as in R, or counts of repeats. A row of weight zero is not there.
+    cov : "classical", "HC0" to "HC3", Classical, Cluster, NeweyWest or DriscollKraay
         The estimator of the coefficients' covariance.
     method : {"auto", "normal", "qr"}
         "auto" takes the fastest route to about 12 digits (5 in float32), or to what QR gives where
@@ -73,38 +75,38 @@ def ols(
     check_choice("method", method, ("auto", "normal", "qr"))
     check_choice("precision", precision, ("auto", "float32"))
     check_choice("missing", missing, ("raise", "drop"))
-    covariance, labels = choose_covariance(cov), column_labels(X)
+    covariance, columns = choose_covariance(cov), column_labels(X)
     with backend_of(X).scope(X):
-        problem = read_problem(X, y, weights, precision, drop_missing=missing == "drop")
-        rows, (n, p) = problem.rows, problem.rows.X.shape[-2:]
+        problem = read_problem(X, y, weights, precision, missing == "drop", covariance.columns())
+        n, p = problem.rows.X.shape[-2:]
         if p == 0 and not intercept:
             raise ValueError("X has no columns and intercept=False, so there is nothing to fit. Add either.")
-        names = coefficient_names(names, labels, p, intercept)
-        estimates = _estimate(rows, Settings(intercept, method, problem.x_eps, problem.y_eps), covariance)
-        if not rows.ops.is_traced(estimates.solution.status):
-            status = rows.ops.to_host(estimates.solution.status)
+        names = coefficient_names(names, columns, p, intercept)
+        rows, labels = covariance.bind(problem.rows)
+        fit = _estimate(rows, Settings(intercept, method, problem.x_eps, problem.y_eps), covariance, labels)
+        if not rows.ops.is_traced(fit.status):
+            status = rows.ops.to_host(fit.status)
             if status.any():
                 if (status & int(BAD_VALUES)).any():
                     raise_on_bad_value(rows, names[intercept:])
-                report(estimates, status, names)
+                report(fit, status, names)
     model = Model(
-        names,
-        labels,
-        problem.outcome_axis,
-        problem.result_type,
-        covariance.describe(),
-        weights is not None,
-        n,
+        names=names,
+        labels=columns,
+        outcome_axis=problem.outcome_axis,
+        result_type=problem.result_type,
+        covariance=covariance.describe(),
+        weighted=weights is not None,
+        frequency=rows.frequency,
+        drop_missing=rows.drop_missing,
+        x_eps=problem.x_eps,
+        rows=n,
     )
-    return Fit(estimates, model)
+    return Fit(fit, model)
 
 
-def _estimate(rows: ArrayRows, settings: Settings, covariance: Covariance) -> Estimates:
+def _estimate(rows: ArrayRows, settings: Settings, covariance: Covariance, labels: Labels) -> Estimates:
     if not rows.outcomes_differ_in_rows():
-        solution = solve(rows, settings)
-        return Estimates(solution, covariance.estimate(rows, solution))
-    separate = _estimate(rows.by_outcome(), settings, covariance)
-    axis = len(rows.batch) + 1
-    return Estimates(
-        *map_leaves(lambda a: rows.ops.xp.squeeze(a, axis), (separate.solution, separate.errors))
-    )
+        return with_errors(rows, solve(rows, settings), covariance, labels)
+    separate = _estimate(rows.by_outcome(), settings, covariance, labels)
+    return separate.map(lambda part: rows.ops.xp.squeeze(part, len(rows.batch) + 1))

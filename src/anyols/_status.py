@@ -24,17 +24,28 @@ class Status(enum.IntFlag):
     NOT_FINITE = 128
     """The data holds NaN or infinity. Results are NaN."""
     NEGATIVE_WEIGHT = 256
-    """A weight is negative. Results are NaN."""
+    """A weight is negative, or a count is not whole. Results are NaN."""
     NO_ROWS = 512
     """Every row is missing or has weight zero. Results are NaN."""
     ILL_CONDITIONED = 1024
     """``method="normal"`` would lose more than half the digits. Results are NaN."""
     OUT_OF_RANGE = 2048
     """The data spans more than the working precision can resolve. Results are NaN."""
+    UNDEFINED_ERROR = 4096
+    """The robust covariance leaves a coefficient's variance undefined, zero or negative."""
+    UNDEFINED_F = 8192
+    """The robust covariance of the slopes is singular, as with too few clusters."""
+    ONE_CLUSTER = 16384
+    """There is only one cluster or period. Errors are NaN."""
+    BAD_LABELS = 32768
+    """Codes are out of range, or a time is repeated within a unit. Errors are NaN."""
+    OTHER_DATA = 65536
+    """`with_cov` was given rows other than those of the fit. Errors are NaN."""
 
 
 BAD_VALUES = Status.NOT_FINITE | Status.NEGATIVE_WEIGHT
 FAILED = BAD_VALUES | Status.NO_ROWS | Status.ILL_CONDITIONED | Status.OUT_OF_RANGE
+NO_COVARIANCE = Status.ONE_CLUSTER | Status.BAD_LABELS | Status.OTHER_DATA
 
 
 class RankWarning(UserWarning):

@@ -33,6 +33,10 @@ class CuPyBackend(Backend):
     def may_hold(self, condition: Array) -> bool:
         return bool(condition.any() if condition.ndim else condition)
 
+    def add_at(self, table: Array, ids: Array, values: Array) -> Array:
+        cupy.add.at(table, (slice(None), ids), values)
+        return table
+
     def total(self, a: Array) -> Array:
         return a @ cupy.ones(a.shape[-1], a.dtype)
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from anyols._backends.cuda import launch, xla
+from anyols._backends.numpy_backend import NUMPY
 from anyols._backends.portable import Array, Backend, BlockStep, Gram, split_gram
 from anyols._backends.trees import add, map_leaves, register_pytrees
 
@@ -20,6 +21,8 @@ _CPU_BLOCK_BYTES = 2**21
 
 
 class JaxBackend(Backend):
+    size_ratio = 3.0  # each shape is compiled
+
     @contextlib.contextmanager
     def scope(self, like: Array) -> Iterator[None]:
         # By default, float32 products run in TF32 on GPUs and in bfloat16 on TPUs.
@@ -47,6 +50,9 @@ class JaxBackend(Backend):
     def is_traced(self, array: Array) -> bool:
         return isinstance(array, jax.core.Tracer)
 
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        return jax.ensure_compile_time_eval()
+
     def may_hold(self, condition: Array) -> bool:
         return self.is_traced(condition) or bool(np.asarray(condition).any())
 
@@ -67,9 +73,7 @@ class JaxBackend(Backend):
     def block_bytes(self, total: int, like: Array) -> int:
         return _CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else super().block_bytes(total, like)
 
-    def reduce_blocks(
-        self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int, workers: int
-    ) -> T:
+    def reduce_blocks(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
         if rows <= size:
             return step(0, rows)
         starts, last = _starts(rows, size)
@@ -77,13 +81,34 @@ class JaxBackend(Backend):
             return _compensated_sum(lambda start: step(start, size), starts, step(last, rows - last))
         return merge(_merge_stack(merge, lax.map(lambda s: step(s, size), starts)), step(last, rows - last))
 
-    def map_blocks(self, step: BlockStep[T], rows: int, size: int, workers: int) -> T:
+    def map_blocks(self, step: BlockStep[T], rows: int, size: int) -> T:
         if rows <= size:
             return step(0, rows)
         starts, last = _starts(rows, size)
         stacked = lax.map(lambda start: step(start, size), starts)
         head = map_leaves(lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], last), stacked)
         return self.join([head, step(last, rows - last)])
+
+    def scatter_blocks(self, step: BlockStep[tuple[Array, Array]], count: int, rows: int, size: int) -> Array:
+        def sums(start: Any, length: int) -> Array:
+            ids, values = step(start, length)
+            return jax.ops.segment_sum(values.T, ids, count)
+
+        if count <= size or rows <= size:
+            return self.reduce_blocks(sums, None, rows, size).T
+
+        def accumulate(table: Array, start: Array) -> tuple[Array, None]:
+            ids, values = step(start, size)
+            return table.at[ids].add(values.T), None
+
+        starts, last = _starts(rows, size)
+        return lax.scan(jax.checkpoint(accumulate), sums(last, rows - last), starts)[0].T
+
+    def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
+        if jax.default_backend() != "cpu":
+            return super().unique_inverse(labels)
+        levels, ids = NUMPY.unique_inverse(np.asarray(labels))  # the same memory, and nothing to compile
+        return jnp.asarray(levels), jnp.asarray(ids)
 
     def fuses_gram(self, X: Array, y: Array) -> bool:
         return xla.available() and launch.gram_fits(X, y)

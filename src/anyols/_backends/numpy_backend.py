@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ _BLOCK_BYTES = 2**22
 _LONG_LOOP = 8192  # below this, NumPy copies a broadcast operand through a buffer
 _WIDEST = {"float": np.dtype("float64"), "int": np.dtype("int64")}
 _MARGIN = 64
+_SMALL_MATRIX = 16
 _WIDE = 500
 _FEW_COLUMNS = 5
 _FEW_OUTCOMES = 8
@@ -31,7 +32,7 @@ _FEW_ELEMENTS = 2**15
 
 class NumPyBackend(Backend):
     def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
-        shape = getattr(like, "shape", ())
+        shape: tuple[int, ...] = getattr(like, "shape", ())
         tall = len(shape) > 1 and shape[-1] <= _WIDE and 8 * math.prod(shape) > 2 * _BLOCK_BYTES
         return quiet_blas() if tall else super().scope(like)
 
@@ -68,9 +69,11 @@ class NumPyBackend(Backend):
         # Each call on a block hands the interpreter lock over, so smaller blocks lose more than cache gains.
         return max(_BLOCK_BYTES // 2, min(_BLOCK_BYTES, total // 2))
 
-    def reduce_blocks(
-        self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int, workers: int
-    ) -> T:
+    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        with parallel_map(_workers(len(items))) as apply:
+            yield from apply(function, items)
+
+    def reduce_blocks(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
         if rows <= size:
             return step(0, rows)
         combine = merge or add
@@ -81,12 +84,49 @@ class NumPyBackend(Backend):
         def task(first: int) -> T:
             return merge_pairwise(combine, (step(*span) for span in spans[first : first + group]))
 
-        with parallel_map(workers) as apply:
+        with parallel_map(_workers(len(spans))) as apply:
             return merge_pairwise(combine, apply(task, range(0, len(spans), group)))
 
-    def map_blocks(self, step: BlockStep[T], rows: int, size: int, workers: int) -> T:
-        with parallel_map(workers) as apply:
-            return self.join(list(apply(lambda span: step(*span), blocks(rows, size))))
+    def scatter_blocks(self, step: BlockStep[tuple[Array, Array]], count: int, rows: int, size: int) -> Array:
+        if rows <= size or count <= size:
+            return self.reduce_blocks(lambda *span: _sum_by(*step(*span), count), None, rows, size)
+        return super().scatter_blocks(step, count, rows, size)
+
+    def add_at(self, table: Array, ids: Array, values: Array) -> Array:
+        for sums, row in zip(table, values, strict=True):
+            np.add.at(sums, ids, row)
+        return table
+
+    def take_rows(self, array: Array, index: Array) -> Array:
+        # take is the faster, but would first copy the whole of any other layout.
+        contiguous = isinstance(array, np.ndarray) and array.flags.c_contiguous
+        return array.take(index, axis=-2) if contiguous else array[..., index, :]
+
+    def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
+        if (
+            labels.dtype.kind in "iu"
+            and labels.size
+            and int(labels.max()) - int(labels.min()) < 4 * labels.size
+        ):
+            # Marking a table of the range is several times faster than sorting.
+            wide = labels if labels.itemsize == 8 else labels.astype(np.int64)
+            offsets = (wide - wide.min()).astype(np.intp, copy=False)
+            present = np.zeros(offsets.max() + 1, bool)
+            present[offsets] = True
+            levels = (np.flatnonzero(present).astype(wide.dtype) + wide.min()).astype(labels.dtype)
+            return levels, offsets if present.all() else (np.cumsum(present) - 1)[offsets]
+        return np.unique(labels, return_inverse=True)
+
+    def stable_order(self, keys: Array) -> Array:
+        shift = (keys.shape[-1] - 1).bit_length()
+        if keys.size < _FEW_ELEMENTS or int(keys.max()).bit_length() + shift > 62:
+            return super().stable_order(keys)
+        # Only the unstable sort is vectorised. With its position in the low bits, no key ties.
+        packed = keys.astype(np.int64) << shift
+        packed |= np.arange(keys.shape[-1])
+        packed.sort()
+        packed &= (1 << shift) - 1
+        return packed
 
     def row_flaws(self, block: Array) -> tuple[Array, Array]:
         # Reducing along a short axis is slow: a product finds the few rows that need a look.
@@ -97,7 +137,11 @@ class NumPyBackend(Backend):
 
     def centre(self, block: Array, shift: Array, weights: Array | None = None) -> Array:
         if block.ndim > 2 or shift.ndim > 1:
-            return super().centre(block, shift, weights)
+            if math.prod(block.shape[:-2]) * math.prod(shift.shape[:-1]) != 1:
+                return super().centre(block, shift, weights)
+            flat = None if weights is None else weights.ravel()
+            centred = self.centre(block[(0,) * (block.ndim - 2)], shift.ravel(), flat)
+            return centred[(np.newaxis,) * max(block.ndim - 2, shift.ndim - 1)]
         if _by_column(block):
             centred = np.subtract(block.T, shift[:, None], order="C", dtype=shift.dtype)
         else:
@@ -159,7 +203,10 @@ class NumPyBackend(Backend):
 
     def inverse_cholesky(self, gram: Array) -> Array:
         if gram.ndim > 2:
-            return super().inverse_cholesky(gram)
+            q, problems = gram.shape[-1], math.prod(gram.shape[:-2])
+            if problems == 1:
+                return self.inverse_cholesky(gram.reshape(q, q)).reshape(gram.shape)
+            return _inverse_cholesky_across(gram) if q <= _SMALL_MATRIX else super().inverse_cholesky(gram)
         single = gram.dtype == np.float32
         potrf, trtri = (lapack.spotrf, lapack.strtri) if single else (lapack.dpotrf, lapack.dtrtri)
         upper, failed = potrf(gram.T)
@@ -181,10 +228,39 @@ class NumPyBackend(Backend):
         return tail.astype(dtype, copy=False)
 
 
+def _workers(tasks: int) -> int:
+    """How many tasks of a block each can run at once, with extra memory under a tenth of the input."""
+    return max(min(tasks // 2, 4), tasks // 32)
+
+
+def _sum_by(ids: Array, values: Array, count: int) -> Array:
+    if len(values) > len(ids) // 256:
+        from scipy import sparse
+
+        indicator = sparse.csc_array(
+            (np.ones(len(ids), values.dtype), ids, np.arange(len(ids) + 1)), (count, len(ids))
+        )
+        return (indicator @ values.T).T
+    return np.array([np.bincount(ids, row, count) for row in values], values.dtype)
+
+
 def _by_column(block: Array) -> bool:
     """Whether a copy of `block` is best stored column by column."""
     small = block.shape[1] <= _FEW_COLUMNS or block.size <= _FEW_ELEMENTS
     return small or abs(block.strides[0]) < abs(block.strides[1])
+
+
+def _inverse_cholesky_across(gram: Array) -> Array:
+    """Column by column with the batch as the inner loop, since LAPACK would be called for each matrix."""
+    q = gram.shape[-1]
+    stacked = np.ascontiguousarray(gram.reshape(-1, q * q).T).reshape(q, q, -1)
+    columns = np.zeros_like(stacked)
+    for j in range(q):
+        along = np.einsum("lib,ib->lb", columns[:j, :j], stacked[j, :j])
+        columns[j, j] = scale = 1 / np.sqrt(stacked[j, j] - np.einsum("lb,lb->b", along, along))
+        along *= -scale
+        np.einsum("lib,lb->ib", columns[:j, :j], along, out=columns[j, :j])
+    return np.ascontiguousarray(columns.T).reshape(gram.shape)
 
 
 def _subtract_from_rows(block: Array, shift: Array) -> Array:

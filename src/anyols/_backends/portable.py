@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import array_api_compat as compat
@@ -35,6 +35,9 @@ def split_gram(xp: Any, matrix: Array, q: int) -> Gram:
 
 class Backend:
     """The primitives of one array library."""
+
+    size_ratio = 1.2
+    """Ragged problems within this ratio of each other's length are padded into one batch."""
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
@@ -86,6 +89,10 @@ class Backend:
         """`size` entries from `start` along a negative `axis`."""
         return array[(..., slice(start, start + size), *[slice(None)] * (-1 - axis))]
 
+    def take_rows(self, array: Array, index: Array) -> Array:
+        """The rows of a `(..., n, columns)` array at a vector of positions."""
+        return self.xp.take(array, index, axis=array.ndim - 2)
+
     def set_row(self, matrix: Array, index: Any, row: Array) -> Array:
         """`matrix` with one row replaced. The argument may be overwritten."""
         matrix[..., index, :] = row
@@ -96,6 +103,10 @@ class Backend:
     def is_traced(self, array: Array) -> bool:
         """Whether `array` is a compiler's placeholder, whose values cannot be read."""
         return False
+
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which work on concrete arrays gives concrete arrays, even during compilation."""
+        return contextlib.nullcontext()
 
     def may_hold(self, condition: Array) -> bool:
         """False only if `condition` is known to be false everywhere."""
@@ -136,15 +147,53 @@ class Backend:
         """The size of a block of an input of `total` bytes. A step holds a few arrays of this size."""
         return max(2**24, min(2**29, total // 64))
 
-    def reduce_blocks(
-        self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int, workers: int
-    ) -> T:
-        """Merge, or add, `step` over blocks of `size` rows, at most `workers` of them at once."""
+    def batch_bytes(self, total: int, like: Array) -> int:
+        """The size of the parts into which a batch of problems is cut."""
+        return self.block_bytes(total, like)
+
+    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        """`function` of each item, in order. An item stands for about a block of work."""
+        return map(function, items)
+
+    def reduce_blocks(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
+        """Merge, or add, `step` over blocks of `size` rows."""
         return merge_pairwise(merge or add, (step(*block) for block in blocks(rows, size)))
 
-    def map_blocks(self, step: BlockStep[T], rows: int, size: int, workers: int) -> T:
+    def map_blocks(self, step: BlockStep[T], rows: int, size: int) -> T:
         """Join the results of `step`, which have the block's rows on their last axis."""
-        return self.join([step(*block) for block in blocks(rows, size)])
+        return self.join(list(self.each(lambda span: step(*span), list(blocks(rows, size)))))
+
+    def scatter_blocks(self, step: BlockStep[tuple[Array, Array]], count: int, rows: int, size: int) -> Array:
+        """Sums by label, `(c, count)`, of the labels `(m,)` and values `(c, m)` that `step` gives."""
+        table = None
+        for ids, values in self.each(lambda span: step(*span), list(blocks(rows, size))):
+            table = self.full((values.shape[0], count), 0, values) if table is None else table
+            table = self.add_at(table, ids, values)
+        return table
+
+    def add_at(self, table: Array, ids: Array, values: Array) -> Array:
+        """`table` with each column of `values` added to its column `ids`. It may be overwritten."""
+        xp = self.xp
+        # The standard has no scatter: sort, then add up each run of equal labels by doubling.
+        order = xp.argsort(ids)
+        ids, values = xp.take(ids, order), xp.take(values, order, axis=1)
+        for level in range((ids.shape[0] - 1).bit_length()):
+            reach = 2**level
+            earlier = xp.where(ids[reach:] == ids[:-reach], values[:, :-reach], 0.0)
+            values = xp.concat([values[:, :reach], values[:, reach:] + earlier], axis=1)
+        labels = self.cast(self.arange(table.shape[1], table), ids.dtype)
+        last = xp.clip(xp.searchsorted(ids, labels, side="right") - 1, 0, None)
+        return table + xp.where(xp.take(ids, last) == labels, xp.take(values, last, axis=1), 0.0)
+
+    def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
+        """The distinct labels in order, and the position among them of each."""
+        xp = self.xp
+        levels = xp.sort(xp.unique_values(labels))
+        return levels, xp.searchsorted(levels, labels)
+
+    def stable_order(self, keys: Array) -> Array:
+        """The positions that sort non-negative integers along the last axis, keeping ties in order."""
+        return self.xp.argsort(keys, axis=-1, stable=True)
 
     def join(self, parts: list[T]) -> T:
         if len(parts) == 1:

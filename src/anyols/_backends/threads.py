@@ -1,11 +1,12 @@
 """A pool of threads that each use one BLAS thread, within the limit that the user has set."""
 
+import collections
 import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,19 @@ def quiet_blas() -> Iterator[None]:
         yield
 
 
+def _map_ahead(
+    pool: ThreadPoolExecutor, ahead: int, function: Callable[[Any], Any], items: Iterable[Any]
+) -> Iterator[Any]:
+    """`pool.map`, but results cannot pile up behind a slow consumer."""
+    pending: collections.deque[Future[Any]] = collections.deque()
+    for item in items:
+        pending.append(pool.submit(function, item))
+        if len(pending) >= ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
 @contextlib.contextmanager
 def parallel_map(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
     """An ordered `map` on at most `workers` threads."""
@@ -76,6 +90,6 @@ def parallel_map(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
             return
         pool = ThreadPoolExecutor(min(share, workers), "anyols", initializer=_limit.start_worker)
         try:
-            yield pool.map
+            yield functools.partial(_map_ahead, pool, 2 * min(share, workers))
         finally:
             pool.shutdown(cancel_futures=True)

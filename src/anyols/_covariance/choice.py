@@ -4,8 +4,9 @@ from typing import Any
 
 from anyols._covariance.classical import Classical
 from anyols._covariance.estimator import Covariance
+from anyols._covariance.heteroskedastic import HC
 
-_BY_NAME: dict[str, Covariance] = {"classical": Classical()}
+_BY_NAME: dict[str, Covariance] = {"classical": Classical()} | {f"HC{i}": HC(i) for i in range(4)}
 
 
 def choose_covariance(cov: Any) -> Covariance:
@@ -15,5 +16,5 @@ def choose_covariance(cov: Any) -> Covariance:
         return _BY_NAME[cov]
     raise ValueError(
         f"cov={cov!r} is not known. Choose from {', '.join(map(repr, _BY_NAME))}, "
-        "or pass an object such as anyols.Classical(sigma=1)."
+        "or pass an object such as anyols.Cluster(ids)."
     )

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from anyols._backends import backend_of
-from anyols._covariance.estimator import Covariance, Errors
+from anyols._covariance.estimator import Covariance, Errors, Labels
 from anyols._inputs.arrays import as_array, beside
 from anyols._rows import ArrayRows
 from anyols._solver import Solution
@@ -40,7 +40,7 @@ class Classical(Covariance):
                 "between rows, pass weights=1/sigma**2 and sigma=1."
             )
 
-    def estimate(self, rows: ArrayRows, solution: Solution) -> Errors:
+    def estimate(self, rows: ArrayRows, solution: Solution, labels: Labels) -> Errors:
         if self.sigma is None:
             return Errors()
         ops, like = rows.ops, solution.residual_norm

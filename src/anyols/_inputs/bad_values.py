@@ -35,6 +35,8 @@ def raise_on_bad_value(
             raise ValueError(
                 f"{name} has an infinite value ({value} in {rows.dtype}) at {place}. Correct or remove it."
             )
+        if value > 0:
+            raise ValueError(f"Frequency has a count of {value:g} at {place}. Counts must be whole numbers.")
         raise ValueError(f"{name} has a negative value ({value:g}) at {place}. Weights must be zero or more.")
 
 
@@ -51,7 +53,8 @@ def _suspects(rows: ArrayRows, names: tuple[str, str]) -> Iterator[tuple[str, in
         span, weights = (start, min(size, n - start)), None
         if rows.weights is not None:
             weights = ops.cast(ops.slice_rows(rows.weights, *span, -1), rows.dtype)[..., None]
-            yield "weights", start, weights, not_allowed(weights) | (weights < 0)
+            bad = not_allowed(weights) | (weights < 0)
+            yield "weights", start, weights, bad | (weights > xp.floor(weights)) if rows.frequency else bad
         for name, array in zip(names, (rows.X, rows.y), strict=True):
             values = ops.cast(ops.slice_rows(array, *span, -2), rows.dtype)
             yield (

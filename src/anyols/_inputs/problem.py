@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from anyols._backends import Array, backend_of
 from anyols._inputs.arrays import as_array, beside, result_type, storage_eps
 from anyols._inputs.host import check_indexes, whole
+from anyols._inputs.weights import unwrap
 from anyols._rows import ArrayRows
 
 MOST_COLUMNS = 20_000
@@ -20,8 +21,11 @@ class Problem(NamedTuple):
     y_eps: float
 
 
-def read_problem(X: Any, y: Any, weights: Any, precision: str, drop_missing: bool) -> Problem:
-    check_indexes(X=X, y=y, weights=weights)
+def read_problem(
+    X: Any, y: Any, weights: Any, precision: str, drop_missing: bool, labels: dict[str, Any]
+) -> Problem:
+    weights, frequency = unwrap(weights)
+    check_indexes(X=X, y=y, weights=weights, **labels)
     X, y = read_design(X), as_array(y, "y")
     n, p = X.shape[-2:]
     check_columns(p, "X")
@@ -31,7 +35,7 @@ def read_problem(X: Any, y: Any, weights: Any, precision: str, drop_missing: boo
     y, outcome_axis = align_outcomes(X, y)
     ops = backend_of(X)
     dtype = ops.widest("float", X) if precision == "auto" else ops.xp.float32
-    rows = ArrayRows(X, y, align_weights(X, weights), dtype, drop_missing)
+    rows = ArrayRows(X, y, align_weights(X, weights), dtype, drop_missing, frequency)
     return Problem(rows, outcome_axis, kind, storage_eps(X, dtype), min(storage_eps(y, dtype)))
 
 

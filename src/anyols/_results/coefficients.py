@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from anyols._backends import Array, compiled
+from anyols._results import sandwich
 from anyols._results.estimates import Estimates
 
 
@@ -12,7 +13,7 @@ def coef(fit: Estimates) -> Array:
 
 
 def stderr(fit: Estimates) -> Array:
-    return fit.nan_where(fit.aliased, fit.spread(fit.bread))
+    return fit.nan_where(fit.aliased, sandwich.standard_errors(fit, fit.bread))
 
 
 def tvalues(fit: Estimates) -> Array:
@@ -44,8 +45,7 @@ def conf_int(fit: Estimates, *, level: float) -> Array:
 
 
 def cov(fit: Estimates) -> Array:
-    root = fit.covariance_root()
-    return _blank_aliased(fit, root @ root.mT)
+    return _blank_aliased(fit, sandwich.covariance(fit, fit.bread))
 
 
 def cov_unscaled(fit: Estimates) -> Array:
@@ -62,5 +62,5 @@ def sample(fit: Estimates, shape: tuple[int, ...], seed: Any) -> Array:
     centre = coef(fit)
     draws = fit.ops.standard_normal((math.prod(shape), *centre.shape), seed, centre)
     xp = fit.ops.xp
-    moved = xp.moveaxis(xp.moveaxis(draws, 0, -2) @ fit.covariance_root().mT, -2, 0)
+    moved = xp.moveaxis(xp.moveaxis(draws, 0, -2) @ sandwich.covariance_root(fit, fit.bread).mT, -2, 0)
     return xp.reshape(centre + moved, (*shape, *centre.shape))

@@ -17,6 +17,13 @@ def gram(fit: Estimates) -> Array:
     return factor.mT @ factor
 
 
+def vif(fit: Estimates) -> Array:
+    ops, first = fit.ops, int(fit.intercept)
+    # Below the intercept's row, the factor is that of the centred columns.
+    inflation = (ops.norm(fit.factor[..., first:, :].mT) * ops.norm(fit.basis)) ** 2
+    return fit.nan_where(fit.aliased | (ops.arange(inflation.shape[-1], inflation) < first), inflation)
+
+
 def cond(fit: Estimates) -> Array:
     # The smallest singular value of the factor can drown in rounding; the largest of its inverse cannot.
     kept = fit.ops.xp.where(fit.aliased[..., None, :], 0.0, r_factor(fit))

@@ -2,13 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
-from anyols._backends import Array, Backend, backend_of, pytree
+from anyols._backends import Array, Backend, backend_of, map_leaves, pytree
 from anyols._covariance import Errors
-from anyols._solver import Solution
-from anyols._status import FAILED, Status
-
-_ALIASED = int(Status.ALIASED)
+from anyols._solver import Solution, fitted
+from anyols._status import FAILED, NO_COVARIANCE, Status
 
 
 @pytree
@@ -27,8 +26,17 @@ class Estimates:
     def intercept(self) -> bool:
         return self.solution.coef.shape[-1] > self.solution.x_shift.shape[-1]
 
+    @property
+    def status(self) -> Array:
+        own = self.errors.status
+        return self.solution.status if own is None else self.solution.status | own
+
+    def map(self, function: Callable[..., Array], *others: "Estimates") -> "Estimates":
+        """Apply `function` to each array. They all start with the batch axes, and then the outcomes'."""
+        return Estimates(*map_leaves(function, *((fit.solution, fit.errors) for fit in (self, *others))))
+
     def has(self, status: Status) -> Array:
-        return (self.solution.status & int(status)) != 0
+        return (self.status & int(status)) != 0
 
     def real(self, count: Array) -> Array:
         return self.ops.cast(count, self.solution.coef.dtype)
@@ -38,7 +46,7 @@ class Estimates:
 
     @property
     def aliased(self) -> Array:
-        return self.ops.cast(self.solution.column_status & _ALIASED, self.ops.xp.bool)
+        return fitted.aliased_of(self.ops, self.solution)
 
     @property
     def rank(self) -> Array:
@@ -53,17 +61,18 @@ class Estimates:
         """Degrees of freedom of t and F; infinite for the normal distribution."""
         if self.errors.sigma is not None:
             return self.ops.xp.full_like(self.errors.sigma, math.inf)
-        return self.real(self.df_resid)
+        return self.real(self.df_resid) if self.errors.df is None else self.errors.df
 
     @property
     def sigma(self) -> Array:
         df = self.real(self.df_resid)
-        return self.solution.residual_norm * self.ops.xp.sqrt(df) / df  # NaN when df is zero
+        return self.solution.residual_norm * (self.ops.xp.sqrt(df) / df)  # NaN when df is zero
 
     @property
     def noise(self) -> Array:
         """The standard deviation that scales the covariance."""
-        return self.sigma if self.errors.sigma is None else self.errors.sigma
+        noise = self.sigma if self.errors.sigma is None else self.errors.sigma
+        return noise if self.errors.status is None else self.nan_where(self.has(NO_COVARIANCE), noise)
 
     @property
     def untestable(self) -> Array:
@@ -72,8 +81,11 @@ class Estimates:
 
     @property
     def basis(self) -> Array:
-        """The inverse triangular factor of the shifted design, with zeros for aliased columns."""
-        return self.ops.xp.where(self.aliased[..., None, :], 0.0, self.solution.basis)
+        return fitted.basis_of(self.ops, self.solution)
+
+    @property
+    def factor(self) -> Array:
+        return fitted.factor_of(self.ops, self.solution)
 
     @property
     def bread(self) -> Array:
@@ -84,21 +96,3 @@ class Estimates:
         slopes = basis[..., 1:, :]
         first = basis[..., :1, :] - self.solution.x_shift[..., None, :] @ slopes
         return self.ops.xp.concat([first, slopes], axis=-2)
-
-    @property
-    def factor(self) -> Array:
-        """The triangular factor of the shifted design, with zero rows for aliased columns."""
-        ops, xp, basis = self.ops, self.ops.xp, self.solution.basis
-        failed = xp.isnan(basis[..., :1, :1])
-        # Equal rows and columns keep the inverse in range, whatever the units.
-        lengths = ops.norm(xp.where(failed, 1.0, basis))[..., None]
-        inverse = ops.invert_triangle(xp.where(failed, ops.eye(basis.shape[-1], basis), basis / lengths))
-        return self.nan_where(failed, xp.where(self.aliased[..., None], 0.0, inverse / lengths.mT))
-
-    def spread(self, directions: Array) -> Array:
-        """Standard errors of the estimates whose rows in the orthonormal basis are `directions`."""
-        return self.ops.norm(directions) * self.noise[..., None]
-
-    def covariance_root(self) -> Array:
-        """A matrix L with L·Lᵀ the covariance, and zeros for aliased columns."""
-        return self.bread * self.noise[..., None, None]

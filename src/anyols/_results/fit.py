@@ -5,13 +5,20 @@ from collections.abc import Callable
 from typing import Any
 
 from anyols._backends import Array, compiled, pytree, static
+from anyols._covariance import Covariance, choose_covariance
+from anyols._inputs.arrays import float_bits
 from anyols._inputs.options import check_choice, check_count, check_level
-from anyols._results import coefficients, design, goodness, prediction
+from anyols._results import coefficients, design, goodness, hypotheses, own_rows, prediction, sandwich
+from anyols._results.diagnostics import Diagnostics, diagnostics
 from anyols._results.estimates import Estimates
+from anyols._results.hypotheses import Contrast, Wald
+from anyols._results.influence import Influence, influence
 from anyols._results.model import Model
-from anyols._results.new_rows import read_rows, refuse_infinity
+from anyols._results.new_rows import read_own_rows, read_rows, refuse_infinity
+from anyols._results.report import report
 from anyols._results.summary import summarise
 from anyols._results.table import Table
+from anyols._solver import Settings
 
 
 @compiled
@@ -82,6 +89,7 @@ class Fit:
         coefficients.log10_pvalues, 1, "log10 of the p-values, finite where they underflow."
     )
     aliased = _Field(lambda fit: fit.aliased, 1, "Which columns were dropped as collinear.")
+    vif = _Field(design.vif, 1, "Variance inflation factors; NaN for the intercept, uncentred without one.")
 
     cov = _Field(coefficients.cov, 2, "Covariance of the coefficients.")
     cov_unscaled = _Field(coefficients.cov_unscaled, 2, "(XᵀWX)⁻¹ of the kept columns.")
@@ -100,13 +108,15 @@ class Fit:
     sigma = _Field(lambda fit: fit.sigma, 0, "Residual standard error.")
     r2 = _Field(goodness.r2, 0, "R², uncentred without an intercept.")
     r2_adj = _Field(goodness.r2_adj, 0, "R² adjusted for degrees of freedom.")
-    fvalue = _Field(goodness.fvalue, 0, "F statistic of the hypothesis that every slope is zero.")
+    fvalue = _Field(
+        sandwich.fvalue, 0, "F statistic of every slope being zero; Wald's, under a robust covariance."
+    )
     f_pvalue = _Field(goodness.f_pvalue, 0, "The p-value of `fvalue`.")
     loglik = _Field(goodness.loglik, 0, "Gaussian log-likelihood.")
     aic = _Field(goodness.aic, 0, "Akaike's criterion, counting sigma as a parameter.")
     bic = _Field(goodness.bic, 0, "Schwarz's criterion, counting sigma as a parameter.")
     cond = _Field(design.cond, 0, "2-norm condition number of the kept columns of the weighted design.")
-    status = _Field(lambda fit: fit.solution.status, 0, "Bits of `anyols.Status`; zero for an ordinary fit.")
+    status = _Field(lambda fit: fit.status, 0, "Bits of `anyols.Status`; zero for an ordinary fit.")
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -154,6 +164,58 @@ class Fit:
         with self._scope():
             return self._present(coefficients.sample(self._estimates, shape, seed), 1)
 
+    def contrast(self, c: Any, value: Any = 0) -> Contrast:
+        """Estimate c·β and test it against `value`.
+
+        `c` has an entry for each coefficient, the intercept first. Rows of a matrix are tested one by one.
+        """
+        fit = self._estimates
+        with self._scope():
+            matrix, value, several = hypotheses.read_restrictions(fit, c, value, "c")
+            parts = hypotheses.contrast(fit, matrix, value)
+            hypotheses.warn_if_undefined(fit, parts[2])
+            estimate, stderr, t, p, df = (self._present(a if several else a[..., 0], several) for a in parts)
+        return Contrast(estimate, stderr, t, p, df, f"float{float_bits(fit.ops, matrix.dtype)}")
+
+    def wald(self, R: Any, value: Any = 0) -> Wald:
+        """The F test of R·β = `value`, under the fit's covariance. `R` has a row for each restriction."""
+        with self._scope():
+            matrix, value, _ = hypotheses.read_restrictions(self._estimates, R, value, "R")
+            statistic, p, df = (self._present(a, 0) for a in hypotheses.wald(self._estimates, matrix, value))
+            hypotheses.warn_if_undefined(self._estimates, statistic)
+        return Wald(statistic, p, (matrix.shape[0], df))
+
+    def influence(self, X: Any, y: Any, weights: Any = None) -> Influence:
+        """Leverage, externally studentized residual and Cook's distance of each of the fit's own rows."""
+        with self._scope():
+            rows = read_own_rows(self._estimates, self._model, X, y, weights, {})
+            return Influence(
+                *(self._present(a.mT, 0) for a in own_rows.revisit(self._estimates, rows, influence))
+            )
+
+    def diagnostics(self, X: Any, y: Any, weights: Any = None) -> Diagnostics:
+        """Durbin-Watson, Jarque-Bera and Breusch-Pagan statistics, from the fit's own rows."""
+        settings = Settings(True, "auto", self._model.x_eps, min(self._model.x_eps))
+        with self._scope():
+            rows = read_own_rows(self._estimates, self._model, X, y, weights, {})
+            parts = own_rows.revisit(
+                self._estimates, rows, lambda fit, rows: diagnostics(fit, rows, settings)
+            )
+            return Diagnostics(*(self._present(part, 0) for part in parts))
+
+    def with_cov(self, cov: str | Covariance, X: Any, y: Any, weights: Any = None) -> "Fit":
+        """The same fit under another covariance, without solving again. Other data is refused."""
+        covariance, fit = choose_covariance(cov), self._estimates
+        with self._scope():
+            rows, labels = covariance.bind(
+                read_own_rows(fit, self._model, X, y, weights, covariance.columns())
+            )
+            errors = own_rows.other_errors(fit, rows, covariance, labels)
+            fit = Estimates(fit.solution, errors)
+            if not fit.ops.is_traced(errors.status):
+                report(fit, fit.ops.to_host(errors.status), self.names, columns=False)
+        return Fit(fit, self._model._replace(covariance=covariance.describe()))
+
     def summary(self) -> Table:
         """The coefficients and the statistics of the model: text that also renders as HTML in notebooks."""
         return summarise(self, self._model, self._estimates)
@@ -171,7 +233,8 @@ class Fit:
         return self._estimates.ops.scope(self._estimates.solution.coef)
 
     def _present(self, values: Array, axes: int) -> Array:
-        return _present(self._estimates, values, axes, self._model.outcome_axis, self._model.result_type)
+        values = _present(self._estimates, values, axes, self._model.outcome_axis, self._model.result_type)
+        return values if values.ndim else self._estimates.ops.freeze(values)
 
     def _on_rows(self, formula: Callable[..., Array], axes: int, *data: Any, weights: Any = None) -> Array:
         with self._scope():

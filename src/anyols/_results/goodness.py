@@ -4,6 +4,7 @@ import math
 
 from anyols._backends import Array
 from anyols._results.estimates import Estimates
+from anyols._results.sandwich import fvalue, slope_count, slope_effects
 from anyols._status import Status
 
 
@@ -11,10 +12,14 @@ def rss(fit: Estimates) -> Array:
     return fit.solution.residual_norm**2
 
 
-def slope_effects(fit: Estimates) -> Array:
-    """The fitted values in the orthonormal basis, less their mean: R's `effects`."""
-    first = int(fit.intercept)
-    return (fit.factor[..., first:, first:] @ fit.solution.beta[..., first:, None])[..., 0]
+def outcome_norm(fit: Estimates, centred: bool) -> Array:
+    """The weighted length of y, about its mean or about zero."""
+    xp, solution = fit.ops.xp, fit.solution
+    length = xp.hypot(fit.ops.norm(slope_effects(fit)), solution.residual_norm)
+    if centred or not fit.intercept:
+        return length
+    ones = fit.factor[..., 0, :]
+    return xp.hypot(length, fit.ops.dot(ones, solution.beta) + ones[..., 0] * solution.y_shift)
 
 
 def _shares(fit: Estimates) -> tuple[Array, Array]:
@@ -32,16 +37,6 @@ def r2_adj(fit: Estimates) -> Array:
     df = fit.real(fit.df_resid)
     explained, left = _shares(fit)
     return explained - left * slope_count(fit) / fit.nan_where(df < 1, df)
-
-
-def slope_count(fit: Estimates) -> Array:
-    return fit.real(fit.rank) - int(fit.intercept)
-
-
-def fvalue(fit: Estimates) -> Array:
-    slopes = slope_count(fit)
-    ratio = fit.ops.norm(slope_effects(fit)) / fit.noise
-    return fit.nan_where(fit.untestable | (slopes < 1), ratio**2 / slopes)
 
 
 def f_pvalue(fit: Estimates) -> Array:

@@ -11,5 +11,8 @@ class Model(NamedTuple):
     result_type: str
     covariance: str
     weighted: bool
+    frequency: bool
+    drop_missing: bool
+    x_eps: tuple[float, ...]
     rows: int
     """The number of rows given, used or not."""

@@ -8,6 +8,7 @@ from anyols._inputs.arrays import as_array, beside
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.host import check_indexes
 from anyols._inputs.problem import align_outcomes, align_weights, read_design
+from anyols._inputs.weights import unwrap
 from anyols._results.estimates import Estimates
 from anyols._results.model import Model
 from anyols._rows import ArrayRows
@@ -15,9 +16,18 @@ from anyols._rows import ArrayRows
 NO_OUTCOME: Any = object()
 
 
-def read_rows(fit: Estimates, model: Model, X: Any, y: Any = NO_OUTCOME, *, weights: Any = None) -> ArrayRows:
+def read_rows(
+    fit: Estimates,
+    model: Model,
+    X: Any,
+    y: Any = NO_OUTCOME,
+    *,
+    weights: Any = None,
+    labels: dict[str, Any] | None = None,
+) -> ArrayRows:
     """The rows on the fit's device. X has the fit's batch axes, or none to serve every problem."""
-    check_indexes(X=X, y=y, weights=weights)
+    weights, frequency = unwrap(weights)
+    check_indexes(X=X, y=y, weights=weights, **labels or {})
     like = fit.solution.coef
     X = beside(like, read_design(X, model.labels), "X", "the fit")
     *batch, k, _ = like.shape
@@ -42,7 +52,19 @@ def read_rows(fit: Estimates, model: Model, X: Any, y: Any = NO_OUTCOME, *, weig
         y, _ = align_outcomes(X, as_array(y, "y"))
         if y.shape[-1] != k:
             raise ValueError(f"y has {y.shape[-1]} outcomes, but the fit has {k}. Pass the same outcomes.")
-    return ArrayRows(X, y, align_weights(X, weights), like.dtype)
+    return ArrayRows(X, y, align_weights(X, weights), like.dtype, frequency=frequency)
+
+
+def read_own_rows(
+    fit: Estimates, model: Model, X: Any, y: Any, weights: Any, labels: dict[str, Any]
+) -> ArrayRows:
+    """What should be the rows of the fit, with the same ones dropped."""
+    if weights is None and model.weighted:
+        raise ValueError("weights is None, but the fit is weighted. Pass the same weights.")
+    rows = read_rows(fit, model, X, y, weights=weights, labels=labels)
+    if rows.length == 0:
+        raise ValueError("X has no rows. Pass the fit's own data.")
+    return dataclasses.replace(rows, drop_missing=model.drop_missing)
 
 
 def refuse_infinity(rows: ArrayRows, result: Array) -> None:

@@ -3,35 +3,27 @@
 import math
 
 from anyols._backends import Array, Backend, compiled
-from anyols._results import coefficients
+from anyols._results import coefficients, sandwich
 from anyols._results.estimates import Estimates
 from anyols._rows import ArrayRows, Block
+from anyols._solver.fitted import shifted_design, shifted_fit
 from anyols._solver.passes import combine
 
 
-def shifted_design(ops: Backend, block: Block, fit: Estimates) -> Array:
-    """The block's columns less the shift, `(..., outcomes or 1, p, rows)`."""
-    return ops.centre(block.X[..., None, :, :], fit.solution.x_shift)
-
-
-def shifted_fit(x: Array, fit: Estimates) -> Array:
-    """Fitted values less the shift of y. Large offsets cancel in the shifted data, where that is exact."""
-    beta = fit.solution.beta
-    if x.shape[-3] == 1:
-        return combine(beta, x[..., 0, :, :])
-    return combine(beta[..., None, :], x)[..., 0, :]
-
-
 def _predict_block(ops: Backend, block: Block, fit: Estimates) -> Array:
-    return shifted_fit(shifted_design(ops, block, fit), fit) + fit.solution.y_shift[..., None]
+    return _shifted_fit(ops, block, fit) + fit.solution.y_shift[..., None]
 
 
 def _residual_block(ops: Backend, block: Block, fit: Estimates) -> Array:
-    return ops.centre(block.y, fit.solution.y_shift) - shifted_fit(shifted_design(ops, block, fit), fit)
+    return ops.centre(block.y, fit.solution.y_shift) - _shifted_fit(ops, block, fit)
+
+
+def _shifted_fit(ops: Backend, block: Block, fit: Estimates) -> Array:
+    return shifted_fit(shifted_design(ops, block.X, fit.solution), fit.solution)
 
 
 def _error_block(ops: Backend, block: Block, fit: Estimates) -> Array:
-    return fit.spread(combine(fit.basis.mT, shifted_design(ops, block, fit)).mT)
+    return sandwich.standard_errors(fit, combine(fit.basis.mT, shifted_design(ops, block.X, fit.solution)).mT)
 
 
 def _outputs(fit: Estimates) -> int:
@@ -53,10 +45,11 @@ def residuals(fit: Estimates, rows: ArrayRows) -> Array:
 @compiled
 def interval(fit: Estimates, rows: ArrayRows, *, kind: str, level: float) -> Array:
     ops, xp = fit.ops, fit.ops.xp
-    error = rows.map(_error_block, fit, outputs=_outputs(fit))
+    scores = 0 if fit.errors.meat is None else math.prod(fit.solution.beta.shape)
+    error = rows.map(_error_block, fit, outputs=_outputs(fit) + scores)
     if kind == "prediction":
         noise = fit.noise[..., None]
-        if rows.weights is not None:
+        if rows.weights is not None and not rows.frequency:
             noise = noise / xp.sqrt(ops.cast(rows.weights, noise.dtype))[..., None, :]
         error = xp.hypot(error, noise)
     return xp.moveaxis(coefficients.interval(fit, predict(fit, rows).mT, error, level), -3, -2)

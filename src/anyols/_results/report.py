@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from anyols._results.estimates import Estimates
-from anyols._status import FAILED, InferenceWarning, RankWarning, Status
+from anyols._status import FAILED, NO_COVARIANCE, InferenceWarning, RankWarning, Status
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_NAMES = 10
 
 _REASONS = {
     Status.NOT_FINITE: "The data holds NaN or infinity.",
-    Status.NEGATIVE_WEIGHT: "A weight is negative.",
+    Status.NEGATIVE_WEIGHT: "A weight is negative, or a count is not whole.",
     Status.NO_ROWS: "No rows are left to fit: every row of X and y is missing or has weights of zero.",
     Status.ILL_CONDITIONED: (
         'X is too ill-conditioned for method="normal", which would lose more than half the digits. '
@@ -31,6 +31,27 @@ _REASONS = {
     Status.PERFECT_FIT: (
         "The fit is perfect to within the rounding of the data, so standard errors are near zero "
         "and t, p, F and the likelihood are NaN."
+    ),
+    Status.UNDEFINED_ERROR: (
+        "Some robust standard errors are NaN: the coefficient rests on a single row (leverage one) "
+        "or cluster, "
+        "or its estimated variance is zero or, with multi-way clusters, negative."
+    ),
+    Status.UNDEFINED_F: (
+        "The F test is NaN: the robust covariance of the slopes is singular or undefined, "
+        "as with too few clusters (it needs more clusters than slopes)."
+    ),
+    Status.ONE_CLUSTER: (
+        "The rows in use are all in one cluster or period, and cov needs at least two. Check its labels, "
+        'or use cov="HC1".'
+    ),
+    Status.BAD_LABELS: (
+        "time has a repeated value within a unit (or, under jax.jit, Codes are out of range). "
+        "Give each row of a series its own time; for a panel, pass unit= or use DriscollKraay."
+    ),
+    Status.OTHER_DATA: (
+        "X, y and weights are not the data of this fit. Pass the same rows, less any that were dropped "
+        "for a missing label, or fit again."
     ),
     Status.CONSTANT_OUTCOME: "y is constant, so R-squared is NaN.",
 }
@@ -81,19 +102,21 @@ def _listed(names: Sequence[str], chosen: np.ndarray) -> str:
 
 
 def raise_on_failure(status: int) -> None:
-    if status & FAILED:
-        raise ValueError(_REASONS[next(iter(Status(status) & FAILED))])
+    if failure := Status(status) & (FAILED | NO_COVARIANCE):
+        raise ValueError(_REASONS[next(iter(failure))])
 
 
-def report(fit: Estimates, status: np.ndarray, names: Sequence[str]) -> None:
+def report(fit: Estimates, status: np.ndarray, names: Sequence[str], columns: bool = True) -> None:
     """Raise if a single problem failed. Otherwise warn: once for a batch, with a count."""
     if fit.errors.sigma is not None:
         status = status & ~int(Status.PERFECT_FIT | Status.NO_DEGREES_OF_FREEDOM)
     if not status.any():
         return
     union = Status(int(np.bitwise_or.reduce(status, axis=None)))
-    columns = fit.ops.to_host(fit.solution.column_status).reshape(-1, len(names))
-    messages = explain(union, np.bitwise_or.reduce(columns), names, fit.intercept)
+    each = fit.ops.to_host(fit.solution.column_status).reshape(-1, len(names))
+    messages = explain(union, np.bitwise_or.reduce(each) * columns, names, fit.intercept)
+    if (status & int(NO_COVARIANCE)).all() or union & Status.BAD_LABELS:
+        raise_on_failure(union & NO_COVARIANCE)
     if status.size == 1:
         raise_on_failure(union)
         for category, message in messages.items():

@@ -28,6 +28,10 @@ def summarise(fit: Any, model: Model, estimates: Estimates) -> Table:
     columns = np.broadcast_to(ops.to_host(estimates.solution.column_status), estimates.solution.coef.shape)
     fields["columns"] = columns.reshape(fields["coef"].shape)
     shape = fields["status"].shape
+    if estimates.errors.lags is not None:
+        fields["lags"] = np.broadcast_to(ops.to_host(estimates.errors.lags), estimates.status.shape).reshape(
+            shape
+        )
     sections = [
         _section({name: values[index] for name, values in fields.items()}, model, estimates.intercept, index)
         for index in itertools.islice(np.ndindex(shape), _MOST_FITS)
@@ -57,15 +61,18 @@ def _section(fit: dict[str, Any], model: Model, intercept: bool, index: tuple[in
         )
 
     nobs, slopes = int(fit["nobs"]), int(fit["rank"]) - intercept
-    unused = f" ({model.rows - nobs:,} dropped)" if nobs < model.rows else ""
+    unused = f" ({model.rows - nobs:,} dropped)" if nobs < model.rows and not model.frequency else ""
     tests = "the normal distribution" if math.isinf(df) else f"t with {df:,.0f} degrees of freedom"
+    covariance = model.covariance + (f", lags: {fit['lags']}" if "lags" in fit else "")
+    covariance += f", {df + 1:,.0f} clusters" if "clustered" in covariance else ""
+    test = "F" if model.covariance.startswith("classical") else "Wald F"
     notes = [
         f"Observations: {nobs:,}{unused}",
-        f"Covariance: {model.covariance}; tests use {tests}",
+        f"Covariance: {covariance}; tests use {tests}",
         f"Residual standard error: {number(fit['sigma'])} on {int(fit['df_resid']):,} degrees of freedom",
         f"R-squared{'' if intercept else ' (uncentred)'}: {number(fit['r2'])}, "
         f"adjusted: {number(fit['r2_adj'])}",
-        f"F({slopes}, {df:.0f}): {number(fit['fvalue'])}, p-value: {number(fit['f_pvalue'], 3)}"
+        f"{test}({slopes}, {df:.0f}): {number(fit['fvalue'])}, p-value: {number(fit['f_pvalue'], 3)}"
         * (slopes > 0),
         f"Log-likelihood: {number(fit['loglik'], 7)}, "
         f"AIC: {number(fit['aic'], 7)}, BIC: {number(fit['bic'], 7)}",

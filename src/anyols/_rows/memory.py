@@ -21,14 +21,34 @@ class ArrayRows:
     weights: Array | None  # (..., n)
     dtype: Any = static()
     drop_missing: bool = static(default=False)
+    frequency: bool = static(default=False)
+    index: Array | None = None
+    """Positions of the rows to use, which are gathered block by block; -1 is an absent row.
+
+    Its first axes go with the arrays' batch axes, and any more before the last make further problems.
+    """
 
     @property
     def ops(self) -> Backend:
         return backend_of(self.X)
 
     @property
+    def length(self) -> int:
+        return self.X.shape[-2] if self.index is None else self.index.shape[-1]
+
+    @property
     def batch(self) -> tuple[int, ...]:
-        return tuple(b if a == 1 else a for a, b in zip(self.X.shape[:-2], self.y.shape[:-2], strict=True))
+        own = tuple(b if a == 1 else a for a, b in zip(self.X.shape[:-2], self.y.shape[:-2], strict=True))
+        return own if self.index is None else own + tuple(self.index.shape[len(own) : -1])
+
+    def take(self, index: Array) -> "ArrayRows":
+        """The rows at `index`, whose first axes are the batch axes, or ones."""
+        xp = self.ops.xp
+        if self.index is not None:
+            flat = xp.reshape(index, (*index.shape[: self.index.ndim - 1], -1))
+            found = xp.reshape(take_last(self.ops, self.index, xp.where(flat < 0, 0, flat)), index.shape)
+            index = xp.where(index < 0, -1, found)
+        return dataclasses.replace(self, index=index)
 
     def outcomes_differ_in_rows(self) -> bool:
         """Whether a row may be dropped for one outcome and kept for another."""
@@ -43,12 +63,21 @@ class ArrayRows:
         return dataclasses.replace(self, X=self.X[..., None, :, :], y=y, weights=weights)
 
     def sample(self) -> Block:
-        n, p = self.X.shape[-2:]
-        wanted = min(max(16, n // 8), max(_SAMPLE_ROWS, p))
+        n = self.length
+        wanted = min(max(16, n // 8), max(_SAMPLE_ROWS, self.X.shape[-1]))
         # An odd stride is less likely to keep step with the seasons of a panel.
         every = slice(None, None, n // wanted | 1)
+        if self.index is not None:
+            return self._gather(self.index[..., every], 0)
         weights = None if self.weights is None else self.weights[..., every]
-        return self._screen(self.X[..., every, :], self.y[..., every, :], weights)
+        return self._screen(self.X[..., every, :], self.y[..., every, :], weights, 0)
+
+    def block(self, start: Any, size: int) -> Block:
+        rows = self.ops.slice_rows
+        if self.index is not None:
+            return self._gather(rows(self.index, start, size, -1), start)
+        weights = None if self.weights is None else rows(self.weights, start, size, -1)
+        return self._screen(rows(self.X, start, size, -2), rows(self.y, start, size, -2), weights, start)
 
     def sweep(
         self,
@@ -56,30 +85,58 @@ class ArrayRows:
         *arguments: Any,
         merge: Callable[[T, T], T] | None = None,
         gram_only: bool = False,
+        outputs: int = 0,
+        halo: int = 0,
     ) -> T:
+        """As `Rows.sweep`. Each block also holds `halo` rows on either side, which the index must supply."""
         ops = self.ops
+        fused = gram_only and self.index is None and ops.fuses_gram(self.X, self.y)
+        # A block with few rows costs more in its p × p result than in its products.
+        plan = self._plan(outputs, 2 * self.X.shape[-1] + 2 * halo, self.length - 2 * halo, fused)
         return ops.reduce_blocks(
-            lambda start, size: step(ops, self.block(start, size), *arguments),
-            merge,
-            *self._plan(gram_only and ops.fuses_gram(self.X, self.y), reduces=True),
+            lambda start, size: step(ops, self.block(start, size + 2 * halo), *arguments), merge, *plan
         )
 
     def map(self, step: Callable[..., T], *arguments: Any, outputs: int = 0) -> T:
         """Join `step(ops, block, *arguments)` along its last axis. It makes `outputs` values of a row."""
         ops = self.ops
-        return ops.map_blocks(
-            lambda start, size: step(ops, self.block(start, size), *arguments), *self._plan(outputs=outputs)
-        )
+        plan = self._plan(outputs, 0, self.length)
+        return ops.map_blocks(lambda start, size: step(ops, self.block(start, size), *arguments), *plan)
 
-    def block(self, start: Any, size: int) -> Block:
-        rows = self.ops.slice_rows
-        weights = None if self.weights is None else rows(self.weights, start, size, -1)
-        return self._screen(rows(self.X, start, size, -2), rows(self.y, start, size, -2), weights)
+    def sum_by(
+        self, ids: Array, count: int, step: Callable[..., Array], *arguments: Any, outputs: int = 0
+    ) -> Array:
+        """Sums over the rows of each label. `step` gives `(*batch, c, rows)`, and this `(*batch, c, count)`.
 
-    def _plan(self, fused: bool = False, reduces: bool = False, outputs: int = 0) -> tuple[int, int, int]:
-        """The number of rows, the rows of a block, and how many blocks are worth working on at once."""
-        n, p = self.X.shape[-2:]
-        k, problems = self.y.shape[-1], math.prod(self.batch)
+        `ids` is `(n,)`, or has batch axes where problems label their rows differently.
+        """
+        ops, xp, batch = self.ops, self.ops.xp, self.batch
+        problems = 1 if ids.ndim == 1 else math.prod(batch)
+
+        def labelled(start: Any, size: int) -> tuple[Array, Array]:
+            values, here = (
+                step(ops, self.block(start, size), *arguments),
+                ops.slice_rows(ids, start, size, -1),
+            )
+            if ids.ndim == 1:
+                return here, xp.reshape(values, (-1, size))
+            here = here + count * xp.reshape(ops.arange(problems, ids), (*batch, 1))
+            return xp.reshape(here, (-1,)), xp.reshape(xp.moveaxis(values, -2, 0), (-1, problems * size))
+
+        table = ops.scatter_blocks(labelled, problems * count, *self._plan(outputs, 0, self.length))
+        if ids.ndim == 1:
+            return xp.reshape(table, (*batch, -1, count))
+        return xp.moveaxis(xp.reshape(table, (-1, *batch, count)), 0, -2)
+
+    def used(self) -> Array | None:
+        """Which rows count, `(..., n)`, or None if all do."""
+        if self.weights is None and self.index is None and not self.drop_missing:
+            return None
+        return self.map(lambda _, block: block.weights != 0)
+
+    def _plan(self, outputs: int, least: int, n: int, fused: bool = False) -> tuple[int, int]:
+        """The number of rows to go through, and of a block, which has at least `least`."""
+        p, k, problems = self.X.shape[-1], self.y.shape[-1], math.prod(self.batch)
         total = n * problems * (p + k) * self.ops.xp.finfo(self.dtype).bits // 8
         if not fused:
             row_bytes = 8 * (p + k + 2)
@@ -88,30 +145,62 @@ class ArrayRows:
         elif self.weights is not None:
             row_bytes = 8
         else:
-            return n, n, 1
+            return n, n
         size = self.ops.block_bytes(total, self.X) // (problems * row_bytes + 8 * outputs)
-        # A block with few rows costs more in its p × p result than in its products.
-        size = max(size, 2 * p + 16 if reduces else 16) // 16 * 16
-        count = -(-n // size)
-        return n, size, max(min(count // 2, 4), count // 32)  # which holds extra memory under a tenth
+        return n, max(size, least + 16) // 16 * 16
 
-    def _screen(self, X: Array, y: Array, weights: Array | None) -> Block:
+    def _gather(self, index: Array, start: Any) -> Block:
+        ops, xp, axes = self.ops, self.ops.xp, self.X.ndim - 2
+        present = index >= 0
+        flat = xp.reshape(xp.where(present, index, 0), (*index.shape[:axes], -1))
+
+        def take(array: Array) -> Array:
+            if math.prod(flat.shape[:-1]) == 1:
+                rows, batch = ops.take_rows(array, xp.reshape(flat, (-1,))), array.shape[:-2]
+            elif math.prod(array.shape[:-2]) == 1:
+                rows, batch = ops.take_rows(array, xp.reshape(flat, (-1,))), flat.shape[:-1]
+            else:
+                rows = take_last(ops, array[..., :, :].mT, flat[..., None, :]).mT
+                batch = rows.shape[:-2]
+            return xp.reshape(rows, (*batch, *index.shape[axes:], array.shape[-1]))
+
+        weights = ops.cast(present, self.dtype)
+        if self.weights is not None:
+            given = self.weights[(*[None] * (axes + 1 - self.weights.ndim), ..., None)]
+            weights = xp.where(present, ops.cast(take(given)[..., 0], self.dtype), 0.0)
+        return self._screen(take(self.X), take(self.y), weights, start)
+
+    def _screen(self, X: Array, y: Array, weights: Array | None, start: Any) -> Block:
         """Give incomplete rows weight zero, unless they hold something that is an error anyway."""
         ops, xp = self.ops, self.ops.xp
         if weights is not None:
             weights = ops.cast(weights, self.dtype)
+            if self.frequency:
+                weights = xp.where(weights > xp.floor(weights), -1.0, weights)
             if X.ndim > 2:
                 weights = xp.broadcast_to(weights, (*self.batch, X.shape[-2]))
-        if not self.drop_missing:
-            return Block(X, y, weights)
-        if weights is None:
-            weights = ops.full((*self.batch, X.shape[-2]), 1, X, self.dtype)
-        missing, invalid = xp.isnan(weights), xp.isinf(weights) | (weights < 0)
-        for values in (X, y):
-            if xp.isdtype(values.dtype, "real floating"):
-                nan, infinite = ops.row_flaws(values)
-                missing, invalid = missing | nan, invalid | infinite
-        return Block(X, y, xp.where(missing & ~invalid, 0.0, weights))
+        if self.drop_missing:
+            if weights is None:
+                weights = ops.full((*self.batch, X.shape[-2]), 1, X, self.dtype)
+            missing, invalid = xp.isnan(weights), xp.isinf(weights) | (weights < 0)
+            for values in (X, y):
+                if xp.isdtype(values.dtype, "real floating"):
+                    nan, infinite = ops.row_flaws(values)
+                    missing, invalid = missing | nan, invalid | infinite
+            weights = xp.where(missing & ~invalid, 0.0, weights)
+        return Block(X, y, weights, start, self.frequency)
+
+
+def take_last(ops: Backend, values: Array, index: Array) -> Array:
+    """`values` at `index` along the last axis, with the other axes broadcast against each other."""
+    xp = ops.xp
+    axes = max(values.ndim, index.ndim)
+    values, index = (a[(*[None] * (axes - a.ndim), ...)] for a in (values, index))
+    if math.prod(index.shape[:-1]) == 1:
+        return xp.take(values, xp.reshape(index, (-1,)), axis=axes - 1)
+    shape = tuple(b if a == 1 else a for a, b in zip(values.shape[:-1], index.shape[:-1], strict=True))
+    values, index = (xp.broadcast_to(a, (*shape, a.shape[-1])) for a in (values, index))
+    return xp.take_along_axis(values, index, axis=-1)
 
 
 def _count_partial_rows(ops: Backend, block: Block) -> Array:

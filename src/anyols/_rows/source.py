@@ -14,6 +14,10 @@ class Block(NamedTuple):
     X: Array  # (..., rows, p)
     y: Array  # (..., rows, k)
     weights: Array | None  # (..., rows) in the working type; None if all are one
+    start: Any = 0
+    """The position of the first row."""
+    frequency: bool = False
+    """Whether weights count repeats of a row, and are not precisions."""
 
 
 class Rows(Protocol):

@@ -32,7 +32,7 @@ class Norms(NamedTuple):
 def guess_shift(rows: Rows) -> Shift:
     """The weighted means of a sample. The column of ones corrects for their being inexact."""
     ops, xp = rows.ops, rows.ops.xp
-    X, y, weights = rows.sample()
+    X, y, weights, *_ = rows.sample()
     X, y = ops.cast(X, rows.dtype), ops.cast(y, rows.dtype)
     if weights is None:
         share = ops.full((*y.shape[:-2], 1, X.shape[-2]), 1 / X.shape[-2], X)

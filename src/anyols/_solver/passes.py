@@ -26,6 +26,10 @@ def shifted_gram(ops: Backend, block: Block, shift: Shift) -> tuple[Gram, Tally]
     batch, integer = shift.x.shape[:-1], ops.widest("int", shift.x)
     if weights is None:
         return gram, Tally(ops.full(batch, block.X.shape[-2], shift.x, integer), ops.full(batch, 0, shift.x))
+    if block.frequency:
+        # Counts can pass 2³¹ on any number of rows, so without int64 they are kept as floats.
+        counts = ops.cast(weights, integer) if xp.iinfo(integer).bits == 64 else weights
+        return gram, Tally(xp.sum(counts, axis=-1), ops.full(batch, 0, shift.x))
     absent = weights == 0
     nobs = weights.shape[-1] - ops.cast(xp.count_nonzero(absent, axis=-1), integer)
     return gram, Tally(nobs, ops.total(xp.log(weights + ops.cast(absent, weights.dtype))))

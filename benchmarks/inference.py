@@ -1,0 +1,100 @@
+"""Robust and clustered errors."""
+
+import functools
+import pathlib
+import shutil
+import subprocess
+import tempfile
+
+import numpy as np
+
+import anyols
+from benchmarks.harness import Case, installed
+from benchmarks.solver import fit, regression
+
+FIXEST = """
+suppressMessages(library(fixest))
+arguments <- commandArgs(TRUE); n <- as.integer(arguments[2]); p <- as.integer(arguments[3])
+data <- as.data.frame(matrix(readBin(arguments[1], "double", n * (p + 2)), n, byrow = TRUE))
+names(data) <- c(paste0("x", 1:p), "y", "id"); data$id <- as.integer(data$id)
+setFixest_nthreads(0)
+model <- reformulate(paste0("x", 1:p), "y")
+run <- function() feols(model, data, vcov = if (arguments[4] == "HC1") "hetero" else ~id)
+fit <- run()
+cat(format(c(median(replicate(5, system.time(run())[["elapsed"]])), coef(fit), se(fit)), digits = 17))
+"""
+
+
+def fixest(X, y, ids, kind):
+    """Seconds, as R measures them with the data loaded, and the answer."""
+    with tempfile.TemporaryDirectory() as folder:
+        data, script = pathlib.Path(folder, "data"), pathlib.Path(folder, "fit.R")
+        np.column_stack([X, y, ids]).tofile(data)
+        script.write_text(FIXEST)
+        command = ["Rscript", script, data, *map(str, X.shape), kind]
+        numbers = np.array(subprocess.run(command, capture_output=True, check=True).stdout.split(), float)
+    return numbers[0], np.split(numbers[1:], 2)
+
+
+def textbook(xp, X, y, ids, count):
+    """The textbook fit with a sandwich, for clusters that are already numbered."""
+    n, p = X.shape
+    bread = xp.linalg.inv(X.T @ X)
+    b = bread @ (X.T @ y)
+    scores, factor = X * (y - X @ b)[:, None], n / (n - p)
+    if ids is not None:
+        sums = xp.zeros((count, p))
+        if hasattr(sums, "at"):
+            sums = sums.at[ids].add(scores)
+        else:
+            xp.add.at(sums, ids, scores)
+        scores, factor = sums, count / (count - 1) * (n - 1) / (n - p)
+    return b, xp.sqrt(xp.diag(bread @ (scores.T @ scores) @ bread) * factor)
+
+
+def robust(backend, n, p, kind, count=50, shuffled=False):
+    xp = backend.xp
+    X, y = regression(backend, n, p)
+    row = np.random.default_rng(0).permutation(n) if shuffled else np.arange(n)
+    ids, within = map(xp.asarray, np.divmod(row, n // count))
+    cov = {
+        "CR1": anyols.Cluster(ids),
+        "CR3": anyols.Cluster(ids, kind="CR3"),
+        "two-way": anyols.Cluster(ids, xp.asarray(row * 7 % 101)),
+        "Newey-West": anyols.NeweyWest(10),
+        "panel Newey-West": anyols.NeweyWest(10, time=within, unit=ids),
+        "Driscoll-Kraay": anyols.DriscollKraay(ids, 10),
+    }.get(kind, kind)
+    case = Case(lambda: fit(X, y, cov=cov), {}, nbytes=X.nbytes)
+    if kind in ("HC1", "CR1"):
+        by_hand = backend.compile(functools.partial(textbook, xp, count=count))
+        case.peers["textbook"] = lambda: by_hand(X, y, ids if kind == "CR1" else None)
+        case.other_model["textbook"] = lambda: fit(X, y, cov=cov, intercept=False)
+        if backend.name == "numpy" and shutil.which("Rscript"):
+            case.self_timed["R fixest"] = lambda: fixest(X, y, ids, kind)
+    peer = {
+        "CR1": ("cluster", {"groups": ids}),
+        "Newey-West": ("HAC", {"maxlags": 10}),
+        "Driscoll-Kraay": ("hac-groupsum", {"time": ids, "maxlags": 10, "use_correction": False}),
+    }.get(kind, (kind, None))
+    if backend.name == "numpy" and installed("statsmodels") and (peer[1] or kind.startswith("HC")):
+        import statsmodels.api as sm
+
+        design = sm.add_constant(X)
+        case.slow_peers["statsmodels"] = lambda: (
+            (result := sm.OLS(y, design).fit("pinv", *peer)).params,
+            result.bse,
+        )
+    return case
+
+
+def cases(backend, scale):
+    n, p = (20_000_000, 32) if backend.gpu else (4_000_000, 10)
+    n = int(n * scale)
+    for kind in ("HC0", "HC1", "HC2", "HC3", "Newey-West"):
+        yield f"{kind} {n:,} × {p}", functools.partial(robust, backend, n, p, kind)
+    for kind in ("CR1", "CR3", "two-way", "panel Newey-West", "Driscoll-Kraay"):
+        for count in (50, int(1_000_000 * min(scale, 1))):
+            for order in ("sorted", "shuffled"):
+                build = functools.partial(robust, backend, n, p, kind, count, order == "shuffled")
+                yield f"{kind}, {count:,} {order}", build

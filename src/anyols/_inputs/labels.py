@@ -1,0 +1,187 @@
+"""Labels of any kind as small integers on the device of the data."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from anyols._backends import Array, Backend, backend_of, is_device_array, pytree, static
+from anyols._inputs.arrays import check_same_place
+from anyols._inputs.host import column_labels, is_null
+from anyols._inputs.options import check_count
+from anyols._rows import ArrayRows, take_last
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class Codes:
+    """Labels that are already numbered, which is how traced labels pass through `jax.jit`.
+
+    Parameters
+    ----------
+    ids : integer array, shape (n,)
+        Values from 0 to `count - 1`.
+    count : int
+        The number of labels. It fixes shapes, and need not all occur.
+
+    Examples
+    --------
+    >>> cov = anyols.Cluster(anyols.Codes([0, 0, 1, 1, 2], 3))
+    >>> float(anyols.ols([1, 2, 3, 4, 5], [1, 3, 2, 5, 3], cov=cov).df_inference)
+    2.0
+    """
+
+    ids: Any
+    count: int = static()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "count", check_count("count", self.count, least=1))
+        backend_of(self.ids)  # loads the backend, which makes this class a pytree
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """Labels numbered in sorted order, in their own library."""
+
+    ids: Array
+    count: int
+    levels: Array | None = None
+    """The distinct labels; None if they were given as `Codes`."""
+    missing: Array | None = None
+    """Which rows have no label, and zero for an id."""
+
+
+def encode(labels: Any, name: str, n: int) -> Encoded:
+    if isinstance(labels, Codes):
+        return _checked_codes(labels, name, n)
+    if isinstance(labels, str) or labels is None or column_labels(labels) is not None:
+        found = "a table" if column_labels(labels) is not None else repr(labels)
+        raise TypeError(f"{name} is {found}, but must be one label for each row. Pass a single column.")
+    values = labels if is_device_array(labels) else _host_labels(labels)
+    _check_shape(values, name, n)
+    ops = backend_of(values)
+    if ops.is_traced(values):
+        raise TypeError(f"{name} is traced, so its labels cannot be counted. Pass anyols.Codes(ids, count).")
+    if not is_device_array(values) and values.dtype.kind in "OUST":
+        return _encode_objects(values.tolist(), name)
+    with ops.eagerly():
+        xp, missing = ops.xp, values != values
+        if not ops.may_hold(missing):
+            levels, ids = ops.unique_inverse(values)
+            return Encoded(ids, levels.shape[0], levels)
+        levels, _ = ops.unique_inverse(values[~missing])
+        ids = (
+            xp.where(missing, 0, xp.searchsorted(levels, values))
+            if levels.shape[0]
+            else ops.cast(~missing, xp.int32)
+        )
+        return Encoded(ids, max(1, levels.shape[0]), levels, missing)
+
+
+def _check_shape(values: Array, name: str, n: int) -> None:
+    if tuple(values.shape) != (n,):
+        raise ValueError(
+            f"{name} has shape {tuple(values.shape)}, but X has {n} rows. Pass one label for each."
+        )
+
+
+def _host_labels(labels: Any) -> np.ndarray:
+    """An array that keeps labels apart: NumPy would round integers beside a null, or make text of NaN."""
+    if isinstance(labels, list | tuple):
+        array = np.fromiter(labels, object, len(labels))
+    elif isinstance(labels, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(labels), np.array(None), labels.data.astype(object))
+    else:
+        array = np.asarray(labels)
+        if (
+            array.dtype.kind == "f"
+            and "float" not in str(getattr(labels, "dtype", getattr(labels, "type", ""))).lower()
+        ):
+            listed = labels.to_pylist() if hasattr(labels, "to_pylist") else list(labels)
+            array = np.fromiter(listed, object, len(listed))
+    return array
+
+
+def _encode_objects(items: list[Any], name: str) -> Encoded:
+    try:
+        distinct = dict.fromkeys(items, -1)
+        levels = sorted(item for item in distinct if not (is_null(item) or item != item))
+    except TypeError as error:
+        raise TypeError(
+            f"{name} has labels that cannot be sorted ({error}). Give them all one type."
+        ) from None
+    distinct.update(zip(levels, range(len(levels)), strict=True))
+    ids = np.fromiter(map(distinct.__getitem__, items), np.intp, len(items))
+    missing = ids < 0 if len(levels) < len(distinct) else None
+    plain = all(type(level) in (int, bool) and abs(level) < 2**63 for level in levels)
+    plain = plain or all(type(level) is float for level in levels)
+    array = np.array(levels) if plain else np.fromiter(levels, object, len(levels))
+    return Encoded(np.maximum(ids, 0), max(1, len(levels)), array, missing)
+
+
+def _checked_codes(codes: Codes, name: str, n: int) -> Encoded:
+    ids = codes.ids if is_device_array(codes.ids) else np.asarray(codes.ids)
+    ops = backend_of(ids)
+    _check_shape(ids, name, n)
+    if not ops.xp.isdtype(ids.dtype, "integral"):
+        raise TypeError(
+            f"The Codes of {name} have type {ids.dtype}. Pass integers, or the labels without Codes."
+        )
+    if not ops.is_traced(ids):
+        with ops.eagerly():
+            low, high = int(ops.xp.min(ids)), int(ops.xp.max(ids))
+        if low < 0 or high >= codes.count:
+            raise ValueError(
+                f"The Codes of {name} run from {low} to {high}, but count={codes.count}. "
+                "Number them from 0 to count - 1."
+            )
+    return Encoded(ids, codes.count)
+
+
+def on_device(rows: ArrayRows, integers: Array, name: str) -> Array:
+    ops, like = rows.ops, rows.X
+    with ops.eagerly():
+        if is_device_array(integers):
+            check_same_place(like, integers, name)
+            return ops.cast(integers, ops.widest("int", like))
+        return ops.asarray(integers, like, ops.widest("int", like))
+
+
+def without_unlabelled(rows: ArrayRows, missing: Array | None, name: str) -> ArrayRows:
+    """Drop the rows that lack a label, or refuse them unless their weight is zero."""
+    if missing is None:
+        return rows
+    ops, xp = rows.ops, rows.ops.xp
+    with ops.eagerly():
+        missing = on_device(rows, missing, name) == 1
+        if rows.drop_missing or (rows.weights is not None and ops.is_traced(rows.weights)):
+            weights = (
+                ops.full(missing.shape, 1, missing, rows.dtype) if rows.weights is None else rows.weights
+            )
+            weights = ops.cast(weights, rows.dtype)
+            return dataclasses.replace(rows, weights=xp.where(missing & (weights > 0), np.nan, weights))
+        if rows.weights is not None:
+            missing = xp.any(
+                xp.reshape(missing & ops.cast(rows.weights, xp.bool), (-1, missing.shape[0])), axis=0
+            )
+        if ops.may_hold(missing):
+            row = int(xp.argmax(ops.cast(missing, xp.int8)))
+            raise ValueError(f'{name} has a missing label at row {row}. Fill it, or pass missing="drop".')
+    return rows
+
+
+def renumber(ops: Backend, *keys: Array) -> Array:
+    """Number the distinct combinations of `keys` along the last axis, from zero, in fixed shapes."""
+    xp = ops.xp
+    order = sort_by(ops, *keys)
+    changes = [(ordered := take_last(ops, key, order))[..., 1:] != ordered[..., :-1] for key in keys]
+    steps = ops.cast(xp.any(xp.stack(changes), axis=0), order.dtype)
+    return take_last(ops, xp.cumulative_sum(steps, axis=-1, include_initial=True), ops.stable_order(order))
+
+
+def sort_by(ops: Backend, *keys: Array) -> Array:
+    """The stable order by the first of `keys`, then by the next."""
+    order = ops.stable_order(keys[-1])
+    for key in reversed(keys[:-1]):
+        order = take_last(ops, order, ops.stable_order(take_last(ops, key, order)))
+    return order

@@ -1,0 +1,63 @@
+"""Times as whole numbers of periods."""
+
+import datetime
+
+import numpy as np
+
+from anyols._backends import Array, backend_of
+from anyols._inputs.labels import Encoded
+
+
+def periods(time: Encoded, reach: int) -> Array:
+    """The period of each row. Gaps longer than `reach` are shortened to it, which keeps the numbers small."""
+    if time.levels is None or time.count == 1:
+        return time.ids
+    ops = backend_of(time.ids)
+    ticks = _ticks(backend_of(time.levels).to_host(time.levels))
+    gaps = np.diff(ticks)
+    step = np.gcd.reduce(gaps)
+    gaps = np.minimum(gaps // step, reach).astype(np.int64)
+    if reach > 1 and gaps.min() >= reach:
+        raise ValueError(
+            "time is not regularly spaced: no two times are within the lags of each other, in the largest "
+            "step that divides every gap. Round the times to a period, or leave time out to take "
+            "rows in order."
+        )
+    with ops.eagerly():
+        return ops.xp.take(ops.asarray(np.cumulative_sum(gaps, include_initial=True), time.ids), time.ids)
+
+
+def _ticks(levels: np.ndarray) -> np.ndarray:
+    """Sorted, distinct times as integers."""
+    if levels.dtype == object:
+        levels = _typed(levels)
+    if levels.dtype.kind == "M":
+        months, days = levels.astype("M8[M]"), levels.astype("M8[D]")
+        ends = (days + 1).astype("M8[M]") != months
+        # Months differ in length, so monthly, quarterly and yearly dates are counted in months.
+        monthly = ends.all() or np.ptp(days - months) == 0 or np.diff(days).min() >= np.timedelta64(25, "D")
+        regular = len(set(np.diff(days).tolist())) == 1 and not ends.all() and np.ptp(days - months) != 0
+        if monthly and not regular and np.diff(months).min() > 0:
+            return months.astype(np.int64)
+        return (days if np.ptp(levels - days) == 0 else levels).astype(np.int64)
+    if levels.dtype.kind == "f" and not (np.isfinite(levels) & (levels == np.round(levels))).all():
+        raise ValueError(
+            "time has fractions, so its period is unclear. Pass whole numbers of periods, or dates."
+        )
+    return levels.astype(np.uint64 if levels.dtype.kind == "u" else np.int64)
+
+
+def _typed(levels: np.ndarray) -> np.ndarray:
+    first = levels[0]
+    if hasattr(first, "ordinal"):  # a pandas Period
+        return np.array([level.ordinal for level in levels])
+    if isinstance(first, datetime.datetime):
+        # By the clock on the wall, a day is a day when summer time starts; hours are by the true one.
+        daily = len({level.time() for level in levels}) == 1
+        zone = [
+            level if daily or level.tzinfo is None else level.astimezone(datetime.UTC) for level in levels
+        ]
+        return np.array([level.replace(tzinfo=None) for level in zone], "M8[us]")
+    if isinstance(first, str | bytes | tuple):
+        return np.arange(len(levels))  # nothing says how far apart they are
+    return np.array(levels.tolist(), "M8[D]" if isinstance(first, datetime.date) else None)

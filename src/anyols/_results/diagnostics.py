@@ -1,0 +1,90 @@
+"""Tests of the residuals: serial correlation, normality and constant variance."""
+
+import dataclasses
+import math
+
+from anyols._backends import Array, Backend, compiled, pytree
+from anyols._covariance import Errors
+from anyols._covariance.scores import score_values, standardise
+from anyols._results import goodness
+from anyols._results.estimates import Estimates
+from anyols._results.influence import pearson
+from anyols._rows import ArrayRows, Block, take_last
+from anyols._solver import Settings, solve
+from anyols._status import FAILED, Status
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class Diagnostics:
+    """Statistics of the weighted residuals of the rows in use, in their order."""
+
+    durbin_watson: Array
+    skewness: Array
+    kurtosis: Array
+    jarque_bera: Array
+    jarque_bera_pvalue: Array
+    breusch_pagan: Array
+    """Koenker's form: n·R² of the squared residuals on the regressors and a constant."""
+    breusch_pagan_pvalue: Array
+
+
+def diagnostics(fit: Estimates, rows: ArrayRows, settings: Settings) -> tuple[Array, ...]:
+    residuals, counts = _residuals(fit, rows)
+    squares = ArrayRows(rows.X, (residuals * residuals).mT, counts, rows.dtype, frequency=rows.frequency)
+    return _statistics(fit, Estimates(solve(squares, settings), Errors()), residuals, counts)
+
+
+@compiled
+def _residuals(fit: Estimates, rows: ArrayRows) -> tuple[Array, Array | None]:
+    """Weighted residuals, and how many times each row counts."""
+
+    def step(ops: Backend, block: Block) -> tuple[Array, Array | None]:
+        residuals, counts = (
+            pearson(ops, block, standardise(ops, block, fit.solution).residuals),
+            block.weights,
+        )
+        return residuals, counts if counts is None or block.frequency else ops.cast(counts != 0, counts.dtype)
+
+    return rows.map(step, outputs=score_values(fit.solution))
+
+
+@compiled
+def _statistics(
+    fit: Estimates, auxiliary: Estimates, residuals: Array, counts: Array | None
+) -> tuple[Array, ...]:
+    ops, xp, n = fit.ops, fit.ops.xp, fit.real(fit.solution.nobs)
+
+    def mean(values: Array) -> Array:
+        return ops.total(values if counts is None else values * counts[..., None, :]) / n
+
+    def chi_square_tail(statistic: Array, df: Array) -> Array:
+        return xp.exp(ops.log_f_tail(xp.log(statistic / df), df, xp.full_like(df, math.inf)))
+
+    if counts is None:
+        steps = residuals[..., 1:] - residuals[..., :-1]
+    else:
+        order = ops.stable_order(ops.cast(counts == 0, xp.int32))[..., None, :]
+        ordered, present = take_last(ops, residuals, order), take_last(ops, counts[..., None, :], order) != 0
+        steps = xp.where(present[..., 1:], ordered[..., 1:] - ordered[..., :-1], 0.0)
+    durbin_watson = ops.squares(steps) / n / mean(residuals * residuals)
+
+    centred = residuals - mean(residuals)[..., None]
+    squares = centred * centred
+    variance = mean(squares)
+    skewness, kurtosis = mean(squares * centred) / variance**1.5, mean(squares * squares) / variance**2
+    jarque_bera = n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)
+
+    slopes = auxiliary.real(auxiliary.rank) - 1
+    breusch_pagan = fit.nan_where(slopes < 1, n * goodness.r2(auxiliary))
+    results = (
+        durbin_watson,
+        skewness,
+        kurtosis,
+        jarque_bera,
+        chi_square_tail(jarque_bera, xp.full_like(n, 2)),
+    )
+    undefined = fit.has(FAILED | Status.PERFECT_FIT | Status.NO_DEGREES_OF_FREEDOM | Status.OTHER_DATA)
+    return tuple(
+        fit.nan_where(undefined, r) for r in (*results, breusch_pagan, chi_square_tail(breusch_pagan, slopes))
+    )

@@ -1,0 +1,81 @@
+"""Go over a fit's own rows again. It does not keep them, so it checks that those it is given are the same."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from anyols._backends import Array, Backend, compiled, map_leaves
+from anyols._covariance import Covariance, Errors
+from anyols._covariance.estimator import Labels
+from anyols._covariance.scores import score_values, slack, standardise
+from anyols._inputs.bad_values import raise_on_bad_value
+from anyols._results import sandwich
+from anyols._results.estimates import Estimates
+from anyols._results.report import raise_on_failure
+from anyols._rows import ArrayRows, Block
+from anyols._solver import Solution
+from anyols._solver.conditioning import flag, positive
+from anyols._status import FAILED, Status
+
+T = TypeVar("T")
+
+
+def with_errors(rows: ArrayRows, solution: Solution, covariance: Covariance, labels: Labels) -> Estimates:
+    fit = Estimates(solution, covariance.estimate(rows, solution, labels))
+    return fit if fit.errors.meat is None else sandwich.with_status(fit)
+
+
+def revisit(fit: Estimates, rows: ArrayRows, work: Callable[[Estimates, ArrayRows], T]) -> T:
+    """`work(fit, rows)`, a tree of arrays that start with the batch and outcome axes.
+
+    The fit that `work` gets has classical errors, and a status that says if traced rows are not its own.
+    """
+    ops, xp, axis = fit.ops, fit.ops.xp, fit.solution.status.ndim - 1
+    if rows.batch != tuple(fit.solution.status.shape[:-1]):
+        raise ValueError(f"X has batch axes {rows.batch}, which are not the fit's. Pass the fit's own data.")
+    if fit.solution.basis.shape[-3] > 1:
+        separate = fit.map(lambda part: xp.expand_dims(part, axis=axis + 1))
+        return map_leaves(lambda part: xp.squeeze(part, axis + 1), revisit(separate, rows.by_outcome(), work))
+    differs = _differs(fit, rows)
+    if not ops.is_traced(differs) and ops.may_hold(differs):
+        raise_on_bad_value(rows)
+        raise_on_failure(Status.OTHER_DATA)
+    return work(Estimates(fit.solution, Errors(status=flag(ops, differs, Status.OTHER_DATA))), rows)
+
+
+def other_errors(fit: Estimates, rows: ArrayRows, covariance: Covariance, labels: Labels) -> Errors:
+    def work(checked: Estimates, rows: ArrayRows) -> Errors:
+        errors = with_errors(rows, checked.solution, covariance, labels).errors
+        own: Any = checked.errors.status
+        return errors._replace(status=own if errors.status is None else own | errors.status)
+
+    return revisit(fit, rows, work)
+
+
+@compiled
+def _differs(fit: Estimates, rows: ArrayRows) -> Array:
+    """Whether the rows fail to give the fit's count, cross-products, normal equations or residuals."""
+    ops, xp, solution = fit.ops, fit.ops.xp, fit.solution
+    # With a residual norm and degrees of freedom of one, residuals come out in units of `size`.
+    size = positive(ops, ops.norm(solution.beta * ops.norm(fit.factor.mT)) + solution.residual_norm)
+    scaled = solution._replace(residual_norm=size, nobs=solution.rank + 1)
+    count, gram, gradient, rss = rows.sweep(_moments, scaled, outputs=score_values(solution))
+
+    eps = float(xp.finfo(size.dtype).eps)
+    near, share = slack(ops, solution) + 8 * eps**0.5, solution.residual_norm / size
+    allowed = near * share + 64 * slack(ops, solution)
+    identity = xp.where(fit.aliased[..., None], 0.0, ops.eye(gram.shape[-1], gram))
+    same = xp.max(xp.abs(gram - identity), axis=(-2, -1)) <= near
+    same = same & (ops.norm(gradient) <= allowed) & (xp.abs(xp.sqrt(rss) - share) <= allowed)
+    nobs = fit.real(solution.nobs)
+    return ~(same & (xp.abs(count - nobs) <= 8 * eps * nobs)) & ~fit.has(FAILED)
+
+
+def _moments(ops: Backend, block: Block, solution: Solution) -> tuple[Array, Array, Array, Array]:
+    design, residuals, weights = standardise(ops, block, solution)
+    if block.weights is None:
+        count, weighted = ops.full((1,), residuals.shape[-1], residuals), design
+    else:
+        count = ops.total(weights if block.frequency else ops.cast(weights != 0, residuals.dtype))
+        weighted = design * weights[..., None, :]
+    gradient = ops.cross(residuals, weighted[..., 0, :, :])
+    return count, ops.cross(weighted, design), gradient, ops.total(residuals * weights * residuals)

@@ -1,0 +1,113 @@
+"""The one sandwich product. A direction is an estimate's row in the orthonormal basis of the design."""
+
+from anyols._backends import Array, compiled
+from anyols._results.estimates import Estimates
+from anyols._solver.conditioning import flag, nonnegative, positive
+from anyols._solver.settings import tolerances
+from anyols._status import FAILED, NO_COVARIANCE, Status
+
+
+def standard_errors(fit: Estimates, directions: Array) -> Array:
+    """For `(..., r, q)` directions. NaN where the estimator has no variance for one."""
+    ops, xp, meat = fit.ops, fit.ops.xp, fit.errors.meat
+    lengths = ops.norm(directions)
+    if meat is None:
+        return lengths * fit.noise[..., None]
+    unit = directions / positive(ops, lengths)[..., None]
+    variance = ops.dot(unit @ meat, unit)
+    undefined = (variance <= _rounding(fit, unit)) & ~fit.has(Status.PERFECT_FIT)[..., None]
+    undefined = (undefined | _unidentified(fit, unit)) & (lengths != 0)
+    root = xp.where(variance <= 0, 0.0, xp.sqrt(xp.where(variance <= 0, 1.0, variance)))
+    return fit.nan_where(undefined, lengths * root * fit.noise[..., None])
+
+
+def covariance(fit: Estimates, directions: Array) -> Array:
+    scaled, meat = directions * fit.noise[..., None, None], fit.errors.meat
+    if meat is None:
+        return scaled @ scaled.mT
+    product = scaled @ meat @ scaled.mT
+    undefined = fit.ops.xp.isnan(standard_errors(fit, directions))
+    return fit.nan_where(undefined[..., None] | undefined[..., None, :], (product + product.mT) / 2)
+
+
+def covariance_root(fit: Estimates, directions: Array) -> Array:
+    """L with L·Lᵀ the covariance. The negative part of a multi-way estimate is left out."""
+    ops, xp, meat = fit.ops, fit.ops.xp, fit.errors.meat
+    scaled = directions * fit.noise[..., None, None]
+    if meat is None:
+        return scaled
+    values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(meat), meat, 0.0))
+    root = scaled @ (vectors * xp.sqrt(nonnegative(ops, values))[..., None, :])
+    return fit.nan_where(xp.isnan(standard_errors(fit, directions))[..., None], root)
+
+
+def wald_f(fit: Estimates, axes: Array, effects: Array, count: Array) -> Array:
+    """The F statistic of `count` estimates, `effects`, along orthonormal `axes`. Spare axes are zero."""
+    ops, xp, meat = fit.ops, fit.ops.xp, fit.errors.meat
+    ratios, undefined = effects / fit.noise[..., None], fit.untestable | (count < 1)
+    if meat is None or effects.shape[-1] == 0:
+        return fit.nan_where(undefined, ops.dot(ratios, ratios) / count)
+    spare = ops.dot(axes, axes) == 0
+    middle = axes @ meat @ axes.mT + xp.where(spare[..., None], ops.eye(spare.shape[-1], meat), 0.0)
+    triangle, growth = ops.factor(middle)
+    flat = xp.any((xp.linalg.diagonal(middle) <= _rounding(fit, axes)) | _unidentified(fit, axes), axis=-1)
+    undefined = undefined | flat | ~(growth * tolerances(ops, meat.dtype).pivot < 1)
+    if fit.errors.df is not None:
+        undefined = undefined | (count > fit.errors.df)
+    whitened = (ratios[..., None, :] @ triangle)[..., 0, :]
+    return fit.nan_where(undefined, ops.dot(whitened, whitened) / count)
+
+
+def slope_effects(fit: Estimates) -> Array:
+    """The fitted values in the orthonormal basis, less their mean: R's `effects`."""
+    first = int(fit.intercept)
+    return (fit.factor[..., first:, first:] @ fit.solution.beta[..., first:, None])[..., 0]
+
+
+def slope_count(fit: Estimates) -> Array:
+    return fit.real(fit.rank) - int(fit.intercept)
+
+
+def fvalue(fit: Estimates) -> Array:
+    """The slopes are zero exactly when their effects are, and the basis is already orthonormal."""
+    beta, first = fit.solution.beta, int(fit.intercept)
+    axes = fit.ops.xp.where(fit.aliased[..., None], 0.0, fit.ops.eye(beta.shape[-1], beta))
+    return wald_f(fit, axes[..., first:, :], slope_effects(fit), slope_count(fit))
+
+
+@compiled
+def with_status(fit: Estimates) -> Estimates:
+    """`fit`, with a status that says what its meat leaves undefined."""
+    ops, xp = fit.ops, fit.ops.xp
+    fit = Estimates(fit.solution, fit.errors._replace(floor=_floor(fit)))
+    ordinary = ~fit.has(FAILED | NO_COVARIANCE | Status.NO_DEGREES_OF_FREEDOM)
+    no_error = ordinary & xp.any(xp.isnan(standard_errors(fit, fit.bread)), axis=-1)
+    no_test = ordinary & ~fit.untestable & (slope_count(fit) > 0) & xp.isnan(fvalue(fit))
+    status = flag(ops, no_error, Status.UNDEFINED_ERROR) | flag(ops, no_test, Status.UNDEFINED_F)
+    if fit.errors.status is not None:
+        status = status | xp.where(fit.has(FAILED), 0, fit.errors.status)
+    return Estimates(fit.solution, fit.errors._replace(status=status))
+
+
+def _floor(fit: Estimates) -> Array:
+    """The variance made by rounding residuals: row by row, and in step within clusters."""
+    ops, solution = fit.ops, fit.solution
+    fitted = ops.norm(solution.beta * ops.norm(fit.factor.mT)) / positive(ops, solution.residual_norm)
+    rounding = 2 * tolerances(ops, fitted.dtype).eps * (1 + fitted)
+    return rounding**2 * (16 + fit.real(solution.nobs) / (fit.df_inference + 1))
+
+
+def _rounding(fit: Estimates, unit: Array) -> Array:
+    """The variance, along unit directions, that rounding in the meat or in the residuals could have made."""
+    ops, xp, errors = fit.ops, fit.ops.xp, fit.errors
+    sizes = xp.sqrt(xp.abs(xp.linalg.diagonal(errors.meat)))[..., None, :]
+    own = 16 * tolerances(ops, unit.dtype).eps * ops.dot(xp.abs(unit), sizes) ** 2
+    return own if errors.floor is None else own + errors.floor[..., None] * ops.dot(unit, unit)
+
+
+def _unidentified(fit: Estimates, unit: Array) -> Array:
+    ops, null = fit.ops, fit.errors.unidentified
+    if null is None:
+        return ops.xp.zeros_like(unit[..., 0], dtype=ops.xp.bool)
+    size = 1 + ops.xp.sum(ops.xp.linalg.diagonal(null), axis=-1, keepdims=True)
+    return ops.dot(unit @ null, unit) > tolerances(ops, null.dtype).pivot * size

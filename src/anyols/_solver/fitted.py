@@ -1,0 +1,44 @@
+"""What follows directly from a solution: its triangles, and its fitted values for rows of data."""
+
+import math
+
+from anyols._backends import Array, Backend
+from anyols._solver.passes import combine
+from anyols._solver.solution import Solution
+from anyols._status import Status
+
+_ALIASED = int(Status.ALIASED)
+
+
+def aliased_of(ops: Backend, solution: Solution) -> Array:
+    return ops.cast(solution.column_status & _ALIASED, ops.xp.bool)
+
+
+def basis_of(ops: Backend, solution: Solution) -> Array:
+    """The inverse triangular factor of the shifted design, with zeros for aliased columns."""
+    return ops.xp.where(aliased_of(ops, solution)[..., None, :], 0.0, solution.basis)
+
+
+def factor_of(ops: Backend, solution: Solution) -> Array:
+    """The triangular factor of the shifted design, with zero rows for aliased columns."""
+    xp, basis = ops.xp, solution.basis
+    failed = xp.isnan(basis[..., :1, :1])
+    # Rows of equal length keep the inverse in range, whatever the units.
+    basis = xp.where(failed, ops.eye(basis.shape[-1], basis), basis)
+    lengths = ops.norm(basis)[..., None]
+    factor = ops.invert_triangle(basis / lengths) / lengths.mT
+    return xp.where(failed, math.nan, xp.where(aliased_of(ops, solution)[..., None], 0.0, factor))
+
+
+def shifted_design(ops: Backend, X: Array, solution: Solution, weights: Array | None = None) -> Array:
+    """Columns less the shift, `(..., outcomes or 1, p, rows)`, with zeros in rows of weight zero."""
+    return ops.centre(
+        X[..., None, :, :], solution.x_shift, None if weights is None else weights[..., None, :]
+    )
+
+
+def shifted_fit(x: Array, solution: Solution) -> Array:
+    """Fitted values less the shift of y. Large offsets have cancelled in the shift, where that is exact."""
+    if x.shape[-3] == 1:
+        return combine(solution.beta, x[..., 0, :, :])
+    return combine(solution.beta[..., None, :], x)[..., 0, :]
