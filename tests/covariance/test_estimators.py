@@ -136,6 +136,7 @@ def test_digits_on_an_ill_conditioned_design(lib, rng, name):
     assert digits(fit.stderr, variances.astype(float) ** 0.5) > 9  # squaring the condition number leaves 3
 
 
+@pytest.mark.filterwarnings("ignore:The F test is NaN")  # the three-way estimate is indefinite here
 @every_estimator
 def test_with_cov(lib, rng, name):
     X, y, labels = panel(rng)

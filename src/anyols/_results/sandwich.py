@@ -93,7 +93,8 @@ def _floor(fit: Estimates) -> Array:
     """The variance made by rounding residuals: row by row, and in step within clusters."""
     ops, solution = fit.ops, fit.solution
     fitted = ops.norm(solution.beta * ops.norm(fit.factor.mT)) / positive(ops, solution.residual_norm)
-    rounding = 2 * tolerances(ops, fitted.dtype).eps * (1 + fitted)
+    tol = tolerances(ops, fitted.dtype)
+    rounding = tol.eps * tol.growth / 8 * (1 + fitted)
     return rounding**2 * (16 + fit.real(solution.nobs) / (fit.df_inference + 1))
 
 
