@@ -2,9 +2,9 @@
 
 import argparse
 
-from benchmarks import harness, inference, solver
+from benchmarks import harness, inference, many, solver
 
-SUITES = {"solver": solver, "inference": inference}
+SUITES = {"solver": solver, "inference": inference, "many": many}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; all by default")

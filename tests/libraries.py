@@ -50,6 +50,11 @@ def open_library(name):
         jax = pytest.importorskip("jax")
         with jax.enable_x64(not variant):
             yield Library(name, jax.numpy.asarray)
+    elif kind == "torch":
+        torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+        if variant and not torch.cuda.is_available():
+            pytest.skip("needs a GPU: PyTorch finds no CUDA device")
+        yield Library(name, lambda a: torch.asarray(a.copy(), device=variant or "cpu"))
     else:
         cupy = require_cupy()
         with mock.patch.dict(os.environ, ANYOLS_CUDA_KERNELS="1" if variant else "0"):
@@ -60,5 +65,5 @@ def _narrow(array):
     return array.astype("float32") if array.dtype == "float64" else array
 
 
-DOUBLE = ["numpy", "strict", "jax", "cupy", "cupy-kernels"]
+DOUBLE = ["numpy", "strict", "jax", "cupy", "cupy-kernels", "torch", "torch-cuda"]
 SINGLE = ["strict-float32", "jax-float32"]

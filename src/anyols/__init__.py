@@ -7,6 +7,8 @@ from anyols._inputs.weights import Frequency
 from anyols._lstsq import lstsq
 from anyols._ols import ols
 from anyols._results import Fit
+from anyols._rolling import rolling_ols
+from anyols._scan import ols_each
 from anyols._status import InferenceWarning, RankWarning, Status
 
 __version__ = "0.1.0"
@@ -25,4 +27,6 @@ __all__ = [
     "anova",
     "lstsq",
     "ols",
+    "ols_each",
+    "rolling_ols",
 ]

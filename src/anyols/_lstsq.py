@@ -12,7 +12,7 @@ from anyols._inputs.host import check_indexes, whole
 from anyols._inputs.problem import align_outcomes, check_columns
 from anyols._results import Estimates
 from anyols._results.report import raise_on_failure
-from anyols._rows import ArrayRows, Block
+from anyols._rows import ArrayRows, Block, in_parts
 from anyols._solver import Settings, solve
 from anyols._status import BAD_VALUES, FAILED
 
@@ -80,14 +80,14 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
 
 def _solved(rows: ArrayRows, given: ArrayRows, rcond: float | None) -> Estimates:
     """The solver's answer for `rows`. Bad values are reported by their place in `given`."""
-    ops, eps = rows.ops, storage_eps(given.X, rows.dtype)
+    ops, eps = rows.ops, storage_eps(given.X, rows.eps)
     eps = eps if rows is given else (max(eps),)
     settings = Settings(False, "auto", eps, min(eps), printed=_PRINTED if rcond is None else 0.0)
-    solution = solve(rows, settings)
+    solution = in_parts(lambda part: solve(part, settings), rows)
     if not ops.is_traced(solution.status):
         status = ops.to_host(solution.status)
         if (status & int(BAD_VALUES)).any():
-            raise_on_bad_value(given, names=("a", "b"), can_drop=False)
+            raise_on_bad_value(ops.stop_gradient(given), names=("a", "b"), can_drop=False)
         if (status & int(FAILED)).any():
             raise_on_failure(int(status.max()))
     return Estimates(solution, Errors())
@@ -147,7 +147,11 @@ def _shortest(fit: Estimates, x: Array) -> Array:
     null = xp.where(aliased[..., None, :], null / ops.norm(null.mT)[..., None, :], 0.0)
     order = xp.argsort(ops.cast(~aliased, xp.int8), axis=-1, stable=True)
     null = xp.take_along_axis(null, xp.broadcast_to(order[..., None, :], null.shape), axis=-1)
-    null = xp.where(xp.take_along_axis(aliased, order, axis=-1)[..., None, :], xp.linalg.qr(null)[0], 0.0)
+    inside = xp.take_along_axis(aliased, order, axis=-1)[..., None, :]
+    # QR has no derivative here, so it only preconditions a Cholesky step that has.
+    spare = xp.where(inside, 0.0, ops.eye(null.shape[-1], null))
+    null = null @ ops.invert_triangle(xp.linalg.qr(ops.stop_gradient(null))[1] + spare)
+    null = null @ ops.inverse_cholesky(null.mT @ null + spare)
     for _ in range(2):  # the second removes what the first left by cancellation
         x = x - (x @ null) @ null.mT
     return x

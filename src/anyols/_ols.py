@@ -4,17 +4,8 @@ from typing import Any
 
 from anyols._backends import backend_of
 from anyols._covariance import Covariance, choose_covariance
-from anyols._covariance.estimator import Labels
-from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.host import column_labels
-from anyols._inputs.options import check_choice, check_flag, coefficient_names
-from anyols._inputs.problem import read_problem
-from anyols._results import Estimates, Fit, Model
-from anyols._results.own_rows import with_errors
-from anyols._results.report import report
-from anyols._rows import ArrayRows
-from anyols._solver import Settings, solve
-from anyols._status import BAD_VALUES
+from anyols._fitting import estimate, finish, prepare
+from anyols._results import Fit
 
 
 def ols(
@@ -28,6 +19,7 @@ def ols(
     precision: str = "auto",
     missing: str = "raise",
     names: Any = None,
+    by: Any = None,
 ) -> Fit:
     """Regress `y` on `X` by least squares, on the device that holds `X`.
 
@@ -53,6 +45,8 @@ def ols(
         Whether NaN, nulls and masked entries are an error, or drop their row.
     names : sequence of str, optional
         Names of the columns of `X`. By default a data frame's own, or x1, x2 and so on.
+    by : labels, shape (n,), optional
+        Fit one regression for each group, on an axis in the order of `fit.groups`.
 
     Returns
     -------
@@ -71,42 +65,7 @@ def ols(
     >>> fit.coef.round(2), fit.stderr.round(2)
     (array([1.15, 1.94]), array([0.25, 0.09]))
     """
-    intercept = check_flag("intercept", intercept)
-    check_choice("method", method, ("auto", "normal", "qr"))
-    check_choice("precision", precision, ("auto", "float32"))
-    check_choice("missing", missing, ("raise", "drop"))
-    covariance, columns = choose_covariance(cov), column_labels(X)
+    covariance = choose_covariance(cov)
     with backend_of(X).scope(X):
-        problem = read_problem(X, y, weights, precision, missing == "drop", covariance.columns())
-        n, p = problem.rows.X.shape[-2:]
-        if p == 0 and not intercept:
-            raise ValueError("X has no columns and intercept=False, so there is nothing to fit. Add either.")
-        names = coefficient_names(names, columns, p, intercept)
-        rows, labels = covariance.bind(problem.rows)
-        fit = _estimate(rows, Settings(intercept, method, problem.x_eps, problem.y_eps), covariance, labels)
-        if not rows.ops.is_traced(fit.status):
-            status = rows.ops.to_host(fit.status)
-            if status.any():
-                if (status & int(BAD_VALUES)).any():
-                    raise_on_bad_value(rows, names[intercept:])
-                report(fit, status, names)
-    model = Model(
-        names=names,
-        labels=columns,
-        outcome_axis=problem.outcome_axis,
-        result_type=problem.result_type,
-        covariance=covariance.describe(),
-        weighted=weights is not None,
-        frequency=rows.frequency,
-        drop_missing=rows.drop_missing,
-        x_eps=problem.x_eps,
-        rows=n,
-    )
-    return Fit(fit, model)
-
-
-def _estimate(rows: ArrayRows, settings: Settings, covariance: Covariance, labels: Labels) -> Estimates:
-    if not rows.outcomes_differ_in_rows():
-        return with_errors(rows, solve(rows, settings), covariance, labels)
-    separate = _estimate(rows.by_outcome(), settings, covariance, labels)
-    return separate.map(lambda part: rows.ops.xp.squeeze(part, len(rows.batch) + 1))
+        task = prepare(X, y, weights, covariance, by, intercept, method, precision, missing, names)
+        return finish(task, estimate(task.rows, task.settings, covariance, task.labels, task.groups))

@@ -41,10 +41,14 @@ class Status(enum.IntFlag):
     """Codes are out of range, or a time is repeated within a unit. Errors are NaN."""
     OTHER_DATA = 65536
     """`with_cov` was given rows other than those of the fit. Errors are NaN."""
+    NO_NEIGHBOURS = 131072
+    """No two times of a series are within the lags, so Newey-West errors are those of HC0."""
+    SHORT_WINDOW = 262144
+    """A rolling window has fewer than `min_nobs` rows. Results are NaN, with no warning."""
 
 
 BAD_VALUES = Status.NOT_FINITE | Status.NEGATIVE_WEIGHT
-FAILED = BAD_VALUES | Status.NO_ROWS | Status.ILL_CONDITIONED | Status.OUT_OF_RANGE
+FAILED = BAD_VALUES | Status.NO_ROWS | Status.ILL_CONDITIONED | Status.OUT_OF_RANGE | Status.SHORT_WINDOW
 NO_COVARIANCE = Status.ONE_CLUSTER | Status.BAD_LABELS | Status.OTHER_DATA
 
 

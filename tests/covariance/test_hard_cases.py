@@ -133,6 +133,10 @@ def test_missing_labels(rng, hold):
     "calendar",
     [
         lambda t: 1990 + 5 * t,
+        lambda t: [10**30 + int(i) for i in t],
+        lambda t: [datetime.timedelta(hours=int(i)) for i in t],
+        lambda t: [datetime.time(int(i)) for i in t],
+        lambda t: pl.Series(pd.date_range("2020-03-25", periods=12, tz="Europe/Paris")[t]),
         lambda t: 1.7e9 + 60.0 * t,
         lambda t: np.datetime64("2020-01-01T09:00") + 15 * t,
         lambda t: [datetime.date(2020, 1, 6) + datetime.timedelta(weeks=int(i)) for i in t],
@@ -160,6 +164,7 @@ def test_times_are_counted_in_their_own_period(rng, calendar):
         (lambda: anyols.DriscollKraay(np.zeros(60)), ValueError, "one cluster or period"),
         (lambda: Cluster(np.arange(59)), ValueError, r"cluster ids has shape \(59,\), but X has 60 rows"),
         (lambda: Cluster(pd.Series(range(60))[::-1]), ValueError, "indexes of X and cluster ids differ"),
+        (lambda: Cluster(anyols.Codes(pd.Series(range(60))[::-1], 60)), ValueError, "indexes of X and"),
         (lambda: Cluster("firm"), TypeError, "one label for each row"),
         (lambda: Cluster([1, "a"] * 30), TypeError, "one type"),
         (lambda: Cluster(), ValueError, "0 sets of ids"),
@@ -175,7 +180,6 @@ def test_times_are_counted_in_their_own_period(rng, calendar):
             "time has a repeated value",
         ),
         (lambda: NeweyWest(1, np.arange(60) / 12), ValueError, "time has fractions"),
-        (lambda: NeweyWest(1, np.arange(9, 69) ** 2), ValueError, "not regularly spaced"),
     ],
 )
 def test_bad_covariances(rng, make, error, message):
@@ -199,3 +203,47 @@ def test_no_matrix_of_all_the_scores(rng, name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+def test_times_of_absent_rows_do_not_set_the_period(lib, rng):
+    X, y = regression(rng)
+    time, used = np.where(np.arange(60) == 5, 41.5, 10 * np.arange(60)), np.arange(60) != 5
+    fit = anyols.ols(lib(X), lib(y), weights=lib(used), cov=NeweyWest(2, time))
+    assert_close(fit.cov, anyols.ols(X[used], y[used], cov=NeweyWest(2, time[used] // 10)).cov)
+
+
+def test_lags_that_reach_nothing_are_pointed_out(rng):
+    unit, day = np.divmod(np.arange(60), 10)
+    with pytest.warns(InferenceWarning, match="within the lags"):
+        anyols.ols(*regression(rng), cov=NeweyWest(2, 24 * day + unit, unit))
+
+
+def test_ordered_categories_keep_their_order(rng):
+    X, y = regression(rng)
+    months, codes = ["Jan", "Feb", "Mar", "Apr", "May", "Jun"], np.arange(60) % 6
+    expected = anyols.ols(X, y, cov=anyols.DriscollKraay(codes, 2)).cov
+    for time in (
+        pd.Categorical.from_codes(codes, months, True),
+        pl.Series(months * 10, dtype=pl.Enum(months)),
+    ):
+        assert_close(anyols.ols(X, y, cov=anyols.DriscollKraay(time, 2)).cov, expected)
+
+
+def test_ill_conditioning_in_float32_is_not_leverage(lib32, rng):
+    a, b, y = rng.normal(size=(3, 500)).astype("float32")
+    X, cov = np.column_stack([a, a + 2e-4 * b]), Cluster(np.arange(500) % 10, kind="CR3")
+    assert_close(anyols.ols(lib32(X), lib32(y), cov=cov).stderr, anyols.ols(X, y, cov=cov).stderr, 2e-3)
+    X[:, 1] = a + 3e-6 * b
+    fit = anyols.ols(lib32(X), lib32(y), cov="HC3")
+    assert_close(host(fit.influence(X, y).leverage).sum(), 3, 0.05)
+    with pytest.raises(ValueError, match="not the data"):
+        fit.with_cov("HC1", X, 3 * y)
+
+
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+@pytest.mark.parametrize("outlier", [1e8, 1e16])
+def test_leverage_that_is_one_to_rounding(rng, precision, outlier):
+    x, y = rng.normal(size=(2, 500))
+    x[0] = outlier
+    with pytest.warns(InferenceWarning, match="leverage one"):
+        assert np.isnan(anyols.ols(x, y, cov="HC3", precision=precision).stderr[1])

@@ -121,3 +121,19 @@ def test_x_is_never_copied_whole(rng, kind):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
+
+
+@pytest.mark.parametrize("correlated", [False, True])
+def test_integer_timestamps_keep_their_digits_without_float64(lib32, rng, correlated):
+    seconds = 600 * np.arange(60)
+    X = np.column_stack([1_700_000_000 + seconds, correlated * seconds + rng.integers(0, 9000, 60)]).astype(
+        "int32"
+    )
+    y = rng.normal(size=60).astype("float32")
+    assert_close(anyols.ols(lib32(X), lib32(y)).coef, anyols.ols(X, y).coef, 1e-4)
+
+
+def test_outcomes_in_a_frame_are_matched_by_name(rng):
+    X, Y = rng.normal(size=(30, 2)), pd.DataFrame(rng.normal(size=(30, 2)), columns=["u", "v"])
+    fit = anyols.ols(X, Y)
+    assert_close(fit.residuals(X, Y[["v", "u"]]), fit.residuals(X, Y))

@@ -186,3 +186,14 @@ def test_summary_names_the_covariance(rng):
     summary = anyols.ols(*regression(rng), cov=anyols.Cluster(np.arange(60) % 9)).summary()
     assert "Covariance: clustered (CR1), 9 clusters; tests use t with 8 degrees of freedom" in summary
     assert "Wald F(3, 8)" in summary
+
+
+@pytest.mark.parametrize("scale", [1, 3, 0.1])
+def test_diagnostics_are_not_made_of_rounding(scale):
+    row = np.arange(60)
+    x, y = scale * (row % 2), scale * (0.7 * (row % 2) + 0.1 * (row // 2 % 2) + 0.3)
+    with pytest.warns(InferenceWarning, match="of one size"):
+        assert np.isnan(anyols.ols(x, y).diagnostics(x, y).breusch_pagan)
+    y = scale * (2 * row + (row == 7))
+    with pytest.warns(InferenceWarning, match="other rows fit perfectly"):
+        assert np.isnan(anyols.ols(row, y).influence(row, y).studentized).nonzero()[0].tolist() == [7]

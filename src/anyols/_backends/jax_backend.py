@@ -59,6 +59,13 @@ class JaxBackend(Backend):
     def run(self, function: Callable[..., T], /, *trees: Any, **constants: Any) -> T:
         return _jit(function, tuple(constants))(*trees, **constants)
 
+    def stop_gradient(self, tree: T) -> T:
+        return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if self.is_traced(leaf) else leaf, tree)
+
+    def differentiable(self, result: T, inputs: Any, formula: Callable[[Any, T], T]) -> T:
+        traced = any(map(self.is_traced, jax.tree.leaves(inputs)))
+        return _with_derivative(formula, inputs, result) if traced else result
+
     def loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int) -> T:
         # Unlike lax.cond, a loop that no problem needs costs nothing under vmap.
         def advance(carry: tuple[Array, T]) -> tuple[Array, T]:
@@ -72,6 +79,9 @@ class JaxBackend(Backend):
 
     def block_bytes(self, total: int, like: Array) -> int:
         return _CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else super().block_bytes(total, like)
+
+    def batch_bytes(self, total: int, like: Array) -> int:
+        return 8 * _CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else super().batch_bytes(total, like)
 
     def reduce_blocks(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
         if rows <= size:
@@ -141,6 +151,24 @@ class JaxBackend(Backend):
 @functools.cache
 def _jit(function: Callable[..., T], constants: tuple[str, ...]) -> Callable[..., T]:
     return jax.jit(function, static_argnames=constants)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _with_derivative(formula: Callable[[Any, T], T], inputs: Any, result: T) -> T:
+    return result
+
+
+def _derivative(
+    formula: Callable[[Any, T], T], primals: tuple[Any, T], tangents: tuple[Any, T]
+) -> tuple[T, T]:
+    inputs, result = primals
+    # JAX calls this after the fit has returned, outside its scope.
+    with JAX.scope(None):
+        _, tangent = jax.jvp(lambda varied: JAX.run(formula, varied, result), (inputs,), (tangents[0],))
+    return _with_derivative(formula, inputs, result), tangent
+
+
+_with_derivative.defjvp(_derivative)
 
 
 def _starts(rows: int, size: int) -> tuple[Array, int]:

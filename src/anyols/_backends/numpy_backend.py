@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
+from anyols._backends import numpy_small as small
 from anyols._backends.portable import Array, Backend, BlockStep, Gram, blocks, split_gram
 from anyols._backends.threads import parallel_map, quiet_blas
 from anyols._backends.trees import add, merge_pairwise
@@ -22,7 +23,6 @@ _BLOCK_BYTES = 2**22
 _LONG_LOOP = 8192  # below this, NumPy copies a broadcast operand through a buffer
 _WIDEST = {"float": np.dtype("float64"), "int": np.dtype("int64")}
 _MARGIN = 64
-_SMALL_MATRIX = 16
 _WIDE = 500
 _FEW_COLUMNS = 5
 _FEW_OUTCOMES = 8
@@ -68,6 +68,9 @@ class NumPyBackend(Backend):
     def block_bytes(self, total: int, like: Array) -> int:
         # Each call on a block hands the interpreter lock over, so smaller blocks lose more than cache gains.
         return max(_BLOCK_BYTES // 2, min(_BLOCK_BYTES, total // 2))
+
+    def batch_bytes(self, total: int, like: Array) -> int:
+        return max(_BLOCK_BYTES // 2, min(4 * _BLOCK_BYTES, total // 8))
 
     def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         with parallel_map(_workers(len(items))) as apply:
@@ -136,6 +139,8 @@ class NumPyBackend(Backend):
         return nan, infinite
 
     def centre(self, block: Array, shift: Array, weights: Array | None = None) -> Array:
+        if _integers_in_float32(block, shift):
+            return super().centre(block, shift, weights)
         if block.ndim > 2 or shift.ndim > 1:
             if math.prod(block.shape[:-2]) * math.prod(shift.shape[:-1]) != 1:
                 return super().centre(block, shift, weights)
@@ -166,18 +171,14 @@ class NumPyBackend(Backend):
         return np.vecdot(a, a) if a.strides[-1] == a.itemsize else np.einsum("...i,...i->...", a, a)
 
     def gram(self, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Gram:
-        if x_shift.ndim > 1 or y.shape[-1] > _FEW_OUTCOMES:
+        (rows, p), k = X.shape[-2:], y.shape[-1]
+        if k > _FEW_OUTCOMES or _integers_in_float32(X, x_shift) or _integers_in_float32(y, y_shift):
             return super().gram(X, y, weights, x_shift, y_shift)
-        (rows, p), k = X.shape, y.shape[-1]
+        if x_shift.ndim > 1:
+            return split_gram(self.xp, _batched_gram(X, y, weights, x_shift, y_shift), 1 + p)
         root = None if weights is None else np.sqrt(weights)
         if _by_column(X):
-            z = np.empty((1 + p + k, rows), x_shift.dtype)
-            z[0] = 1
-            np.subtract(X.T, x_shift[:, None], out=z[1 : 1 + p], dtype=z.dtype)
-            np.subtract(y.T, y_shift[:, None], out=z[1 + p :], dtype=z.dtype)
-            if root is not None:
-                z[:, np.flatnonzero(root == 0)] = 0
-                z *= root
+            z = _augmented(X, y, root, x_shift, y_shift)
             return split_gram(self.xp, self.cross(z, z), 1 + p)
 
         # Copying rows into a wider matrix costs more than the two extra products.
@@ -201,12 +202,20 @@ class NumPyBackend(Backend):
     def dot(self, a: Array, b: Array) -> Array:
         return np.vecdot(a, b)
 
+    def factor(self, gram: Array) -> tuple[Array, Array]:
+        return small.factor(gram) if gram.ndim > 2 and small.suits(gram) else super().factor(gram)
+
+    def invert_triangle(self, upper: Array) -> Array:
+        return small.invert_triangle(upper) if small.suits(upper) else super().invert_triangle(upper)
+
     def inverse_cholesky(self, gram: Array) -> Array:
         if gram.ndim > 2:
             q, problems = gram.shape[-1], math.prod(gram.shape[:-2])
             if problems == 1:
                 return self.inverse_cholesky(gram.reshape(q, q)).reshape(gram.shape)
-            return _inverse_cholesky_across(gram) if q <= _SMALL_MATRIX else super().inverse_cholesky(gram)
+            if not small.suits(gram):
+                return super().inverse_cholesky(gram)
+            return small.batch_first(small.inverse_cholesky(small.batch_last(gram)), gram)
         single = gram.dtype == np.float32
         potrf, trtri = (lapack.spotrf, lapack.strtri) if single else (lapack.dpotrf, lapack.dtrtri)
         upper, failed = potrf(gram.T)
@@ -244,23 +253,45 @@ def _sum_by(ids: Array, values: Array, count: int) -> Array:
     return np.array([np.bincount(ids, row, count) for row in values], values.dtype)
 
 
+def _integers_in_float32(block: Array, shift: Array) -> bool:
+    return shift.itemsize == 4 and block.dtype.kind in "iu"
+
+
+def _augmented(X: Array, y: Array, root: Array | None, x_shift: Array, y_shift: Array) -> Array:
+    """The transpose of root·[1, X - x_shift, y - y_shift]."""
+    (rows, p), k = X.shape[-2:], y.shape[-1]
+    z = np.empty((*x_shift.shape[:-1], 1 + p + k, rows), x_shift.dtype)
+    z[..., 0, :] = 1
+    np.subtract(X.mT, x_shift[..., None], out=z[..., 1 : 1 + p, :], dtype=z.dtype)
+    np.subtract(y.mT, y_shift[..., None], out=z[..., 1 + p :, :], dtype=z.dtype)
+    if root is not None:
+        z.mT[np.nonzero(root == 0)] = 0
+        z *= root[..., None, :]
+    return z
+
+
+def _batched_gram(X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Array:
+    """Cross-products of [1, X, y], for as many problems at a time as fit in cache."""
+    batch, rows, width = x_shift.shape[:-1], X.shape[-2], 1 + X.shape[-1] + y.shape[-1]
+    X, y = (np.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (X, y))
+    out = np.empty((*batch, width, width), x_shift.dtype)
+    for start, size in blocks(batch[0], max(1, _BLOCK_BYTES // 32 // (math.prod(batch[1:]) * rows * width))):
+        part = slice(start, start + size)
+        z = _augmented(
+            X[part],
+            y[part],
+            None if weights is None else np.sqrt(weights[part]),
+            x_shift[part],
+            y_shift[part],
+        )
+        np.matmul(z, z.mT, out=out[part])
+    return out
+
+
 def _by_column(block: Array) -> bool:
     """Whether a copy of `block` is best stored column by column."""
     small = block.shape[1] <= _FEW_COLUMNS or block.size <= _FEW_ELEMENTS
     return small or abs(block.strides[0]) < abs(block.strides[1])
-
-
-def _inverse_cholesky_across(gram: Array) -> Array:
-    """Column by column with the batch as the inner loop, since LAPACK would be called for each matrix."""
-    q = gram.shape[-1]
-    stacked = np.ascontiguousarray(gram.reshape(-1, q * q).T).reshape(q, q, -1)
-    columns = np.zeros_like(stacked)
-    for j in range(q):
-        along = np.einsum("lib,ib->lb", columns[:j, :j], stacked[j, :j])
-        columns[j, j] = scale = 1 / np.sqrt(stacked[j, j] - np.einsum("lb,lb->b", along, along))
-        along *= -scale
-        np.einsum("lib,lb->ib", columns[:j, :j], along, out=columns[j, :j])
-    return np.ascontiguousarray(columns.T).reshape(gram.shape)
 
 
 def _subtract_from_rows(block: Array, shift: Array) -> Array:

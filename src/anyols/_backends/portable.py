@@ -75,6 +75,10 @@ class Backend:
     def arange(self, size: int, like: Array) -> Array:
         return self.xp.arange(size, **self.placement(like))
 
+    def admit(self, array: Array) -> Array:
+        """A user's array, ready for use. PyTorch's autograd would follow the ladder, not the result."""
+        return array.detach() if getattr(array, "requires_grad", False) else array
+
     def cast(self, array: Array, dtype: Any) -> Array:
         return array if array.dtype == dtype else self.xp.astype(array, dtype)
 
@@ -114,6 +118,13 @@ class Backend:
 
     def run(self, function: Callable[..., T], /, *trees: Any, **constants: Any) -> T:
         return function(*trees, **constants)
+
+    def stop_gradient(self, tree: T) -> T:
+        return tree
+
+    def differentiable(self, result: T, inputs: Any, formula: Callable[[Any, T], T]) -> T:
+        """`result`, with the derivatives in `inputs` of `formula(inputs, result)`, which equals it."""
+        return result
 
     def loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int) -> T:
         """Apply `body`, at most `limit` times, to those problems of a batch for which `proceed` holds."""
@@ -207,9 +218,20 @@ class Backend:
         xp = self.xp
         return xp.any(xp.isnan(block), axis=-1), xp.any(xp.isinf(block), axis=-1)
 
+    def exact_parts(self, block: Array, dtype: Any) -> tuple[Array, Array | None]:
+        """`block` as a sum of two parts if it holds integers, like timestamps, that `dtype` would round."""
+        xp = self.xp
+        if dtype != xp.float32 or not xp.isdtype(block.dtype, "integral") or xp.iinfo(block.dtype).bits < 32:
+            return block, None
+        low = xp.where(xp.abs(block) < 2**24, 0, block % 256)
+        return block - low, low
+
     def centre(self, block: Array, shift: Array, weights: Array | None = None) -> Array:
         """The transpose of `block - shift`, in the type of `shift`, with zeros in rows of weight zero."""
-        centred = self.cast(block, shift.dtype) - shift[..., None, :]
+        high, low = self.exact_parts(block, shift.dtype)
+        centred = self.cast(high, shift.dtype) - shift[..., None, :]
+        if low is not None:
+            centred += self.cast(low, shift.dtype)
         if weights is not None:
             centred = self.xp.where(weights[..., None] == 0, 0.0, centred)
         return centred.mT

@@ -26,7 +26,11 @@ def _estimate(rows: ArrayRows, solution: Solution, *, kind: int) -> Errors:
     if kind >= 2:
         meat, unidentified = rows.sweep(_deflated, solution, slack(ops, solution), kind - 1, outputs=outputs)
         return Errors(meat=meat, unidentified=unidentified)
-    meat = rows.sweep(_plain, solution, outputs=outputs)
+    return uniform_errors(ops, rows.sweep(_plain, solution, outputs=outputs), solution, kind)
+
+
+def uniform_errors(ops: Backend, meat: Array, solution: Solution, kind: int) -> Errors:
+    """HC0 or HC1, from the meat of HC0."""
     if kind == 1:
         nobs, df = (ops.cast(count, meat.dtype) for count in (solution.nobs, solution.nobs - solution.rank))
         meat = meat * (nobs / df)[..., None, None]

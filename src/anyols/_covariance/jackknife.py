@@ -77,7 +77,7 @@ def _moves(ops: Backend, gram: Array, score: Array, near: Array) -> tuple[Array,
     xp, q = ops.xp, gram.shape[-1]
     # I - H is singular where a cluster alone determines a direction. A small ridge finds such directions,
     # and one correction takes its bias out of the others.
-    ridge = 4 * near[..., None, None, None]
+    ridge = 2 * near[..., None, None, None]
     triangle = ops.inverse_cholesky(ops.eye(q, gram) * (1 + ridge) - gram)
 
     def divide(vectors: Array) -> Array:
@@ -87,7 +87,7 @@ def _moves(ops: Backend, gram: Array, score: Array, near: Array) -> tuple[Array,
     move = (move + ridge * divide(move))[..., 0, :].mT
     meat = ops.cross(move, move)
     flat = xp.reshape(triangle, (*triangle.shape[:-2], -1))
-    singular = ops.dot(flat, flat) * ridge[..., 0, 0] > 0.25
+    singular = (ops.dot(flat, flat) - q) * ridge[..., 0, 0] > 0.25
     if not ops.may_hold(singular):
         return meat, xp.zeros_like(gram[..., 0, :, :])
     null = xp.where(singular[..., None, None], ridge * (triangle @ triangle.mT), 0.0)

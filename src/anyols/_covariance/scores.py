@@ -9,6 +9,9 @@ from anyols._solver import Solution
 from anyols._solver.conditioning import positive
 from anyols._solver.fitted import basis_of, factor_of, shifted_design, shifted_fit
 from anyols._solver.passes import combine
+from anyols._solver.settings import tolerances
+
+_MOST_SLACK = 0.01
 
 
 class Standardised(NamedTuple):
@@ -46,10 +49,17 @@ def score_values(solution: Solution) -> int:
     return math.prod(solution.beta.shape)
 
 
-def slack(ops: Backend, solution: Solution) -> Array:
-    """How far rounding may leave the design in this basis from orthonormal. Within it, a leverage is one."""
+def drift(ops: Backend, solution: Solution) -> Array:
+    """How far rounding may leave the design in this basis from orthonormal."""
     lengths = ops.norm(factor_of(ops, solution).mT)
     condition = ops.norm(ops.norm(basis_of(ops, solution)) * lengths)
-    eps = float(ops.xp.finfo(lengths.dtype).eps)
-    # One pass leaves an error of the condition number squared, and is taken only where that is small.
-    return eps * condition * (16 + ops.xp.where(condition < eps**-0.125, condition, eps**-0.125))
+    tol = tolerances(ops, lengths.dtype)
+    # A single pass leaves an error of the condition number squared, and is taken only where that is small.
+    squared = ops.xp.where(condition < tol.eps**-0.25, condition**2, tol.eps**-0.5)
+    return 2 * tol.pivot + tol.eps * (condition + squared)
+
+
+def slack(ops: Backend, solution: Solution) -> Array:
+    """The distance from one within which a leverage is one."""
+    bound = drift(ops, solution)
+    return ops.xp.where(bound > _MOST_SLACK, _MOST_SLACK, bound)

@@ -50,7 +50,12 @@ class NeweyWest(Covariance):
     def place(self, rows: ArrayRows, encoded: Encoded, name: str) -> Any:
         if name != "time":
             return super().place(rows, encoded, name)
-        return on_device(rows, periods(encoded, _most_lags(self.lags, rows.length) + 1), name)
+        ops, in_use = rows.ops, None
+        if encoded.levels is not None and (rows.weights is not None or rows.drop_missing):
+            counts = row_counts(rows, super().place(rows, encoded, name))
+            if not ops.is_traced(counts):
+                in_use = ops.to_host(counts).reshape(-1, encoded.count).sum(axis=0) > 0
+        return on_device(rows, periods(encoded, _most_lags(self.lags, rows.length) + 1, in_use), name)
 
     def estimate(self, rows: ArrayRows, solution: Solution, labels: Labels) -> Errors:
         time, unit = labels.get("time"), labels.get("unit")
@@ -146,6 +151,10 @@ def _newey_west(
         gaps = xp.where(take_last(ops, absent, order)[..., 1:] == 1, apart, gaps)
     status = flag(ops, xp.any(gaps == 0, axis=-1, keepdims=True), Status.BAD_LABELS)
     status = status | label_status(ops, xp.zeros_like(length), [] if unit is None else [unit])
+
+    if time is not None:
+        lonely = (length > 1) & (span > 1) & ~xp.any(gaps < span, axis=-1, keepdims=True)
+        status = status | flag(ops, lonely, Status.NO_NEIGHBOURS)
 
     halo = min(apart, n)
     gaps = _padded(ops, xp.where(gaps > apart, apart, gaps), halo + 1, apart)[..., :-1]

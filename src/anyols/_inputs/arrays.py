@@ -18,7 +18,7 @@ def as_array(value: Any, name: str, labels: Sequence[Any] | None = None) -> Arra
         return read_numbers(value, name, labels)
     if not backend_of(value).xp.isdtype(value.dtype, ("real floating", "integral", "bool")):
         raise TypeError(f"{name} has type {value.dtype}, but must hold real numbers. Convert it first.")
-    return value
+    return backend_of(value).admit(value)
 
 
 def beside(like: Array, array: Array, name: str, owner: str = "X") -> Array:
@@ -50,7 +50,7 @@ def _library(array: Array) -> str:
     return type(array).__module__.partition(".")[0].removesuffix("lib") if is_device_array(array) else "numpy"
 
 
-@functools.cache
+@functools.lru_cache(None, typed=True)
 def float_bits(ops: Backend, dtype: Any) -> int:
     """The width of a floating type, or zero for any other."""
     return ops.xp.finfo(dtype).bits if ops.xp.isdtype(dtype, "real floating") else 0
@@ -64,14 +64,14 @@ def result_type(X: Array, *others: Array) -> str:
     return "float64" if min(bits, widest) > 32 else "float32"
 
 
-def storage_eps(array: Array, working: Any) -> tuple[float, ...]:
+def storage_eps(array: Array, working_eps: float) -> tuple[float, ...]:
     """The relative precision of `array` once it is in the working type; for each column if they differ."""
     ops = backend_of(array)
     dtypes = array.column_dtypes if isinstance(array, LazyMatrix) else ()
-    each = tuple(_eps(ops, dtype, working) for dtype in dtypes or (array.dtype,))
+    each = tuple(max(_eps(ops, dtype), working_eps) for dtype in dtypes or (array.dtype,))
     return each if len(set(each)) > 1 else each[:1]
 
 
 @functools.cache
-def _eps(ops: Backend, stored: Any, working: Any) -> float:
-    return max(float(ops.xp.finfo(dtype).eps) for dtype in (stored, working) if float_bits(ops, dtype))
+def _eps(ops: Backend, stored: Any) -> float:
+    return float(ops.xp.finfo(stored).eps) if float_bits(ops, stored) else 0.0

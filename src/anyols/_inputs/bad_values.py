@@ -17,6 +17,8 @@ def raise_on_bad_value(
     """Raise an error that locates the first negative weight, infinity or forbidden NaN, if there is one."""
     ops = rows.ops
     for name, start, values, bad in _suspects(rows, names):
+        if ops.is_traced(bad):
+            return
         if not ops.may_hold(bad):
             continue
         *batch, row, column = index = _first(ops, bad)

@@ -144,11 +144,15 @@ def from_columns(columns: Sequence[np.ndarray]) -> LazyMatrix:
 
 def check_indexes(**arguments: Any) -> None:
     """Refuse pandas objects whose rows would be paired by position against their labels."""
-    indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
+    values = [
+        (name, value if hasattr(value, "iloc") else getattr(value, "ids", None))
+        for name, value in arguments.items()
+    ]
+    indexed = [(name, value.index) for name, value in values if value is not None and hasattr(value, "iloc")]
     for name, index in indexed[1:]:
         if not index.equals(indexed[0][1]):
             first = indexed[0][0]
             raise ValueError(
                 f"The indexes of {first} and {name} differ. Align them, for instance with "
-                f"{name}.reindex({first}.index), or pass .to_numpy() to pair the rows by position."
+                f".reindex({first}.index), or pass .to_numpy() to pair the rows by position."
             )

@@ -51,6 +51,50 @@ class Encoded:
     """Which rows have no label, and zero for an id."""
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Levels:
+    """Distinct labels in order, on the host. They compare by value, as constants of a program."""
+
+    values: np.ndarray
+    on_device: bool
+
+    @classmethod
+    def of(cls, encoded: Encoded) -> "Levels":
+        levels = encoded.levels
+        values = np.arange(encoded.count) if levels is None else backend_of(levels).to_host(levels).copy()
+        values.flags.writeable = False
+        return cls(values, is_device_array(encoded.ids))
+
+    def __hash__(self) -> int:
+        return len(self.values)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (isinstance(other, Levels) and np.array_equal(self.values, other.values))
+
+    def find(self, labels: np.ndarray) -> np.ndarray:
+        """The position of each of `labels`, or -1."""
+        known = self.values
+        if (
+            "M" in (known.dtype.kind, labels.dtype.kind)
+            and labels.dtype.kind in "MO"
+            and known.dtype.kind in "MO"
+        ):
+            known, labels = known.astype("M8[ns]"), labels.astype("M8[ns]")
+        positions = {label: i for i, label in enumerate(known.tolist())}
+        return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)
+
+
+def regroup(ops: Backend, labels: Any, index: Array) -> Any:
+    """The labels of the rows at `index`. `Codes` are renumbered in each group, to keep them few."""
+    xp = ops.xp
+    ids = labels.ids if isinstance(labels, Codes) else labels
+    ids = xp.reshape(xp.take(ids, xp.reshape(xp.where(index < 0, 0, index), (-1,))), index.shape)
+    if not isinstance(labels, Codes):
+        return ids
+    length = index.shape[-1]
+    return Codes(ids, labels.count) if labels.count <= length else Codes(renumber(ops, ids), length)
+
+
 def encode(labels: Any, name: str, n: int) -> Encoded:
     if isinstance(labels, Codes):
         return _checked_codes(labels, name, n)
@@ -63,7 +107,7 @@ def encode(labels: Any, name: str, n: int) -> Encoded:
     if ops.is_traced(values):
         raise TypeError(f"{name} is traced, so its labels cannot be counted. Pass anyols.Codes(ids, count).")
     if not is_device_array(values) and values.dtype.kind in "OUST":
-        return _encode_objects(values.tolist(), name)
+        return _encode_objects(values.tolist(), name, _declared_order(labels))
     with ops.eagerly():
         xp, missing = ops.xp, values != values
         if not ops.may_hold(missing):
@@ -92,20 +136,30 @@ def _host_labels(labels: Any) -> np.ndarray:
     elif isinstance(labels, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(labels), np.array(None), labels.data.astype(object))
     else:
-        array = np.asarray(labels)
-        if (
-            array.dtype.kind == "f"
-            and "float" not in str(getattr(labels, "dtype", getattr(labels, "type", ""))).lower()
-        ):
+        array, declared = np.asarray(labels), getattr(labels, "dtype", getattr(labels, "type", ""))
+        rounded = array.dtype.kind == "f" and not any(
+            word in str(declared).lower() for word in ("float", "double")
+        )
+        zoned = array.dtype.kind == "M" and getattr(declared, "time_zone", getattr(declared, "tz", None))
+        if rounded or zoned:
             listed = labels.to_pylist() if hasattr(labels, "to_pylist") else list(labels)
             array = np.fromiter(listed, object, len(listed))
     return array
 
 
-def _encode_objects(items: list[Any], name: str) -> Encoded:
+def _declared_order(labels: Any) -> dict[Any, int] | None:
+    """The place of each category of an ordered pandas categorical or a polars Enum."""
+    dtype: Any = getattr(labels, "dtype", None)
+    if getattr(dtype, "ordered", type(dtype).__name__ == "Enum"):
+        return {category: place for place, category in enumerate(dtype.categories)}
+    return None
+
+
+def _encode_objects(items: list[Any], name: str, order: dict[Any, int] | None) -> Encoded:
     try:
         distinct = dict.fromkeys(items, -1)
-        levels = sorted(item for item in distinct if not (is_null(item) or item != item))
+        known = (item for item in distinct if not (is_null(item) or item != item))
+        levels = sorted(known, key=None if order is None else order.__getitem__)
     except TypeError as error:
         raise TypeError(
             f"{name} has labels that cannot be sorted ({error}). Give them all one type."

@@ -36,7 +36,7 @@ def read_problem(
     ops = backend_of(X)
     dtype = ops.widest("float", X) if precision == "auto" else ops.xp.float32
     rows = ArrayRows(X, y, align_weights(X, weights), dtype, drop_missing, frequency)
-    return Problem(rows, outcome_axis, kind, storage_eps(X, dtype), min(storage_eps(y, dtype)))
+    return Problem(rows, outcome_axis, kind, storage_eps(X, rows.eps), min(storage_eps(y, rows.eps)))
 
 
 def check_columns(count: int, name: str) -> None:

@@ -8,23 +8,18 @@ from anyols._backends import Array, backend_of
 from anyols._inputs.labels import Encoded
 
 
-def periods(time: Encoded, reach: int) -> Array:
-    """The period of each row. Gaps longer than `reach` are shortened to it, which keeps the numbers small."""
-    if time.levels is None or time.count == 1:
+def periods(time: Encoded, reach: int, in_use: np.ndarray | None) -> Array:
+    """The period of each row, from the times `in_use`. Gaps are cut to `reach`, to keep the numbers small."""
+    in_use = np.ones(time.count, bool) if in_use is None else in_use
+    if time.levels is None or in_use.sum() < 2:
         return time.ids
+    gaps = np.diff(_ticks(backend_of(time.levels).to_host(time.levels)[in_use]))
+    gaps = np.minimum(gaps // np.gcd.reduce(gaps), reach).astype(np.int64)
+    period = np.zeros(time.count, np.int64)
+    period[in_use] = np.cumulative_sum(gaps, include_initial=True)
     ops = backend_of(time.ids)
-    ticks = _ticks(backend_of(time.levels).to_host(time.levels))
-    gaps = np.diff(ticks)
-    step = np.gcd.reduce(gaps)
-    gaps = np.minimum(gaps // step, reach).astype(np.int64)
-    if reach > 1 and gaps.min() >= reach:
-        raise ValueError(
-            "time is not regularly spaced: no two times are within the lags of each other, in the largest "
-            "step that divides every gap. Round the times to a period, or leave time out to take "
-            "rows in order."
-        )
     with ops.eagerly():
-        return ops.xp.take(ops.asarray(np.cumulative_sum(gaps, include_initial=True), time.ids), time.ids)
+        return ops.xp.take(ops.asarray(period, time.ids), time.ids)
 
 
 def _ticks(levels: np.ndarray) -> np.ndarray:
@@ -44,6 +39,8 @@ def _ticks(levels: np.ndarray) -> np.ndarray:
         raise ValueError(
             "time has fractions, so its period is unclear. Pass whole numbers of periods, or dates."
         )
+    if levels.dtype == object:
+        return levels  # integers beyond 64 bits
     return levels.astype(np.uint64 if levels.dtype.kind == "u" else np.int64)
 
 
@@ -58,6 +55,12 @@ def _typed(levels: np.ndarray) -> np.ndarray:
             level if daily or level.tzinfo is None else level.astimezone(datetime.UTC) for level in levels
         ]
         return np.array([level.replace(tzinfo=None) for level in zone], "M8[us]")
+    if isinstance(first, datetime.time):
+        return np.array(
+            [datetime.datetime.combine(datetime.date(2000, 1, 1), level, None) for level in levels], "M8[us]"
+        )
+    if isinstance(first, datetime.timedelta):
+        return np.array(levels.tolist(), "m8[us]")
     if isinstance(first, str | bytes | tuple):
         return np.arange(len(levels))  # nothing says how far apart they are
     return np.array(levels.tolist(), "M8[D]" if isinstance(first, datetime.date) else None)

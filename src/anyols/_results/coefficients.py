@@ -63,4 +63,4 @@ def sample(fit: Estimates, shape: tuple[int, ...], seed: Any) -> Array:
     draws = fit.ops.standard_normal((math.prod(shape), *centre.shape), seed, centre)
     xp = fit.ops.xp
     moved = xp.moveaxis(xp.moveaxis(draws, 0, -2) @ sandwich.covariance_root(fit, fit.bread).mT, -2, 0)
-    return xp.reshape(centre + moved, (*shape, *centre.shape))
+    return xp.reshape(centre + moved * fit.noise[..., None], (*shape, *centre.shape))

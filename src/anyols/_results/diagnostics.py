@@ -9,6 +9,7 @@ from anyols._covariance.scores import score_values, standardise
 from anyols._results import goodness
 from anyols._results.estimates import Estimates
 from anyols._results.influence import pearson
+from anyols._results.sandwich import rounding_floor
 from anyols._rows import ArrayRows, Block, take_last
 from anyols._solver import Settings, solve
 from anyols._status import FAILED, Status
@@ -31,7 +32,8 @@ class Diagnostics:
 
 def diagnostics(fit: Estimates, rows: ArrayRows, settings: Settings) -> tuple[Array, ...]:
     residuals, counts = _residuals(fit, rows)
-    squares = ArrayRows(rows.X, (residuals * residuals).mT, counts, rows.dtype, frequency=rows.frequency)
+    X = rows.X if rows.index is None else rows.block(0, rows.length).X
+    squares = ArrayRows(X, (residuals * residuals).mT, counts, rows.dtype, frequency=rows.frequency)
     return _statistics(fit, Estimates(solve(squares, settings), Errors()), residuals, counts)
 
 
@@ -76,7 +78,8 @@ def _statistics(
     jarque_bera = n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)
 
     slopes = auxiliary.real(auxiliary.rank) - 1
-    breusch_pagan = fit.nan_where(slopes < 1, n * goodness.r2(auxiliary))
+    level = goodness.outcome_norm(auxiliary, centred=True) ** 2 / n <= 64 * rounding_floor(fit)
+    breusch_pagan = fit.nan_where((slopes < 1) | level, n * goodness.r2(auxiliary))
     results = (
         durbin_watson,
         skewness,

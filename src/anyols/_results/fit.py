@@ -1,21 +1,32 @@
 """The public face of a fit."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from anyols._backends import Array, compiled, pytree, static
-from anyols._covariance import Covariance, choose_covariance
+from anyols._backends import Array, compiled, map_leaves, pytree, static
+from anyols._covariance import Classical, Covariance, choose_covariance
 from anyols._inputs.arrays import float_bits
 from anyols._inputs.options import check_choice, check_count, check_level
-from anyols._results import coefficients, design, goodness, hypotheses, own_rows, prediction, sandwich
+from anyols._results import (
+    coefficients,
+    design,
+    goodness,
+    grouped,
+    hypotheses,
+    indexing,
+    own_rows,
+    prediction,
+    sandwich,
+)
 from anyols._results.diagnostics import Diagnostics, diagnostics
 from anyols._results.estimates import Estimates
 from anyols._results.hypotheses import Contrast, Wald
 from anyols._results.influence import Influence, influence
 from anyols._results.model import Model
 from anyols._results.new_rows import read_own_rows, read_rows, refuse_infinity
-from anyols._results.report import report
+from anyols._results.report import report, warn_if_undefined
 from anyols._results.summary import summarise
 from anyols._results.table import Table
 from anyols._solver import Settings
@@ -68,8 +79,8 @@ class _Field:
 class Fit:
     """The result of a regression: immutable, picklable, a JAX pytree, and free of the data.
 
-    Numeric fields are arrays of X's library on X's device. Their axes run: batch, outcome,
-    coefficient, with the intercept first.
+    Numeric fields are arrays of X's library on X's device. Their axes run: batch, group or
+    window, outcome, coefficient, with the intercept first.
 
     Examples
     --------
@@ -123,20 +134,52 @@ class Fit:
         """Names of the coefficients."""
         return self._model.names
 
+    @property
+    def groups(self) -> Array | None:
+        """The sorted labels of a fit by groups, where the labels were: on the host or on the device."""
+        groups, like = self._model.groups, self._estimates.solution.coef
+        if groups is None or not groups.on_device:
+            return None if groups is None else groups.values
+        with self._scope():
+            ops = self._estimates.ops
+            return ops.xp.asarray(groups.values.copy(), **ops.placement(like))
+
+    def __len__(self) -> int:
+        shape = indexing.leading_shape(self._estimates, self._model)
+        if not shape:
+            raise TypeError("A single fit has no length. Only batches, groups, windows and outcomes do.")
+        return shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """The fits at `index` along the batch, group or window, and outcome axes."""
+        with self._scope():
+            return Fit(*indexing.select(self._estimates, self._model, index))
+
     def conf_int(self, level: float = 0.95) -> Array:
         """Confidence intervals of the coefficients, `(..., q, 2)`, that cover with probability `level`."""
         with self._scope():
             return self._present(coefficients.conf_int(self._estimates, level=check_level(level)), 2)
 
-    def predict(self, X: Any) -> Array:
-        """Fitted values for the rows of `X`, in the shape of y; NaN for incomplete rows."""
-        return self._on_rows(prediction.predict, 0, X)
+    def predict(self, X: Any, *, by: Any = None) -> Array:
+        """Fitted values for the rows of `X`, in the shape of y; NaN for incomplete rows.
 
-    def residuals(self, X: Any, y: Any) -> Array:
+        A fit by groups needs each row's label as `by`. A rolling fit applies each window to its own row.
+        """
+        return self._on_rows(prediction.predict, X, by=by)
+
+    def residuals(self, X: Any, y: Any, *, by: Any = None) -> Array:
         """`y` less the fitted values, not weighted; NaN for incomplete rows."""
-        return self._on_rows(prediction.residuals, 0, X, y)
+        return self._on_rows(prediction.residuals, X, y, by=by)
 
-    def interval(self, X: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None) -> Array:
+    def interval(
+        self, X: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None, *, by: Any = None
+    ) -> Array:
         """Lower and upper limits for the rows of `X`, in the shape of y and then 2.
 
         Parameters
@@ -149,12 +192,12 @@ class Fit:
             The probability of covering it.
         weights : array, optional
             Precision weights of the new observations; one by default.
+        by : labels, optional
+            The group of each row, if the fit was by groups.
         """
         check_choice("kind", kind, ("confidence", "prediction"))
-        level = check_level(level)
-        return self._on_rows(
-            lambda fit, rows: prediction.interval(fit, rows, kind=kind, level=level), 1, X, weights=weights
-        )
+        limits = functools.partial(prediction.interval, kind=kind, level=check_level(level))
+        return self._estimates.ops.xp.stack(self._on_rows(limits, X, weights=weights, by=by), axis=-1)
 
     def sample(self, size: int | tuple[int, ...], seed: Any = None) -> Array:
         """`size` draws from N(coef, cov), `(size, ..., q)`. `seed` is NumPy's kind, or a key under JAX."""
@@ -173,7 +216,7 @@ class Fit:
         with self._scope():
             matrix, value, several = hypotheses.read_restrictions(fit, c, value, "c")
             parts = hypotheses.contrast(fit, matrix, value)
-            hypotheses.warn_if_undefined(fit, parts[2])
+            warn_if_undefined(fit, parts[2] != parts[2], "test")
             estimate, stderr, t, p, df = (self._present(a if several else a[..., 0], several) for a in parts)
         return Contrast(estimate, stderr, t, p, df, f"float{float_bits(fit.ops, matrix.dtype)}")
 
@@ -182,36 +225,35 @@ class Fit:
         with self._scope():
             matrix, value, _ = hypotheses.read_restrictions(self._estimates, R, value, "R")
             statistic, p, df = (self._present(a, 0) for a in hypotheses.wald(self._estimates, matrix, value))
-            hypotheses.warn_if_undefined(self._estimates, statistic)
+            warn_if_undefined(self._estimates, statistic != statistic, "test")
         return Wald(statistic, p, (matrix.shape[0], df))
 
-    def influence(self, X: Any, y: Any, weights: Any = None) -> Influence:
+    def influence(self, X: Any, y: Any, weights: Any = None, *, by: Any = None) -> Influence:
         """Leverage, externally studentized residual and Cook's distance of each of the fit's own rows."""
         with self._scope():
-            rows = read_own_rows(self._estimates, self._model, X, y, weights, {})
-            return Influence(
-                *(self._present(a.mT, 0) for a in own_rows.revisit(self._estimates, rows, influence))
-            )
+            parts = self._revisit(lambda fit, rows, _: influence(fit, rows), X, y, weights, by, per_row=True)
+            isnan = self._estimates.ops.xp.isnan
+            warn_if_undefined(self._estimates, isnan(parts[1]) & ~isnan(parts[0]), "influence")
+            return Influence(*(self._present(part.mT, 0) for part in parts))
 
-    def diagnostics(self, X: Any, y: Any, weights: Any = None) -> Diagnostics:
+    def diagnostics(self, X: Any, y: Any, weights: Any = None, *, by: Any = None) -> Diagnostics:
         """Durbin-Watson, Jarque-Bera and Breusch-Pagan statistics, from the fit's own rows."""
         settings = Settings(True, "auto", self._model.x_eps, min(self._model.x_eps))
         with self._scope():
-            rows = read_own_rows(self._estimates, self._model, X, y, weights, {})
-            parts = own_rows.revisit(
-                self._estimates, rows, lambda fit, rows: diagnostics(fit, rows, settings)
-            )
+            parts = self._revisit(lambda fit, rows, _: diagnostics(fit, rows, settings), X, y, weights, by)
+            warn_if_undefined(self._estimates, parts[-1] != parts[-1], "diagnostics")
             return Diagnostics(*(self._present(part, 0) for part in parts))
 
-    def with_cov(self, cov: str | Covariance, X: Any, y: Any, weights: Any = None) -> "Fit":
+    def with_cov(
+        self, cov: str | Covariance, X: Any, y: Any, weights: Any = None, *, by: Any = None
+    ) -> "Fit":
         """The same fit under another covariance, without solving again. Other data is refused."""
-        covariance, fit = choose_covariance(cov), self._estimates
+        covariance = choose_covariance(cov)
         with self._scope():
-            rows, labels = covariance.bind(
-                read_own_rows(fit, self._model, X, y, weights, covariance.columns())
+            errors = self._revisit(
+                functools.partial(own_rows.other_errors, covariance), X, y, weights, by, covariance
             )
-            errors = own_rows.other_errors(fit, rows, covariance, labels)
-            fit = Estimates(fit.solution, errors)
+            fit = Estimates(self._estimates.solution, errors)
             if not fit.ops.is_traced(errors.status):
                 report(fit, fit.ops.to_host(errors.status), self.names, columns=False)
         return Fit(fit, self._model._replace(covariance=covariance.describe()))
@@ -236,12 +278,30 @@ class Fit:
         values = _present(self._estimates, values, axes, self._model.outcome_axis, self._model.result_type)
         return values if values.ndim else self._estimates.ops.freeze(values)
 
-    def _on_rows(self, formula: Callable[..., Array], axes: int, *data: Any, weights: Any = None) -> Array:
+    def _on_rows(self, formula: Callable[..., Any], *data: Any, weights: Any = None, by: Any = None) -> Any:
+        fit, model = self._estimates, self._model
         with self._scope():
-            rows = read_rows(self._estimates, self._model, *data, weights=weights)
-            values = formula(self._estimates, rows)
-            refuse_infinity(rows, values)
-            return self._present(values, axes)
+            rows = read_rows(fit, model, *data, weights=weights, labels={"by": by})
+            values = grouped.for_new_rows(formula, fit, model, rows, by)
+            refuse_infinity(rows, values[0] if isinstance(values, tuple) else values)
+            return map_leaves(lambda part: self._present(part.mT, 0), values)
+
+    def _revisit(
+        self,
+        work: Callable[..., Any],
+        X: Any,
+        y: Any,
+        weights: Any,
+        by: Any,
+        covariance: Covariance | None = None,
+        per_row: bool = False,
+    ) -> Any:
+        fit, model, covariance = self._estimates, self._model, covariance or Classical()
+        rows, labels = covariance.bind(
+            read_own_rows(fit, model, X, y, weights, covariance.columns() | {"by": by})
+        )
+        rows, groups = grouped.own_groups(model, rows, by)
+        return own_rows.revisit(fit, rows, work, labels, groups, per_row)
 
 
 def _restore(estimates: Estimates, model: Model) -> Fit:

@@ -11,9 +11,7 @@ from anyols._inputs.host import whole
 from anyols._inputs.options import check_level
 from anyols._results import coefficients, sandwich
 from anyols._results.estimates import Estimates
-from anyols._results.report import warn
 from anyols._solver.conditioning import positive
-from anyols._status import InferenceWarning
 
 
 @pytree
@@ -124,14 +122,3 @@ def wald(fit: Estimates, matrix: Array, value: Array) -> tuple[Array, Array, Arr
     statistic = fit.nan_where(dependent, sandwich.wald_f(fit, axes.mT, effects, count))
     df = xp.broadcast_to(fit.df_inference, statistic.shape)
     return statistic, xp.exp(ops.log_f_tail(xp.log(statistic), count, df)), df
-
-
-def warn_if_undefined(fit: Estimates, statistic: Array) -> None:
-    ops = fit.ops
-    if not ops.is_traced(statistic) and ops.may_hold(ops.xp.isnan(statistic)):
-        warn(
-            "The test is NaN: it touches an aliased column, or the covariance is undefined or "
-            "singular for it, "
-            "as with more restrictions than clusters less one.",
-            InferenceWarning,
-        )

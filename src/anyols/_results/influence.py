@@ -6,7 +6,6 @@ from anyols._backends import Array, Backend, compiled, pytree
 from anyols._covariance.scores import leverage, score_values, slack, standardise
 from anyols._results.estimates import Estimates
 from anyols._rows import ArrayRows, Block
-from anyols._solver.conditioning import nonnegative
 from anyols._status import Status
 
 
@@ -43,6 +42,8 @@ def _measure(ops: Backend, block: Block, fit: Estimates, near: Array) -> tuple[A
     room = fit.nan_where(pinned | fit.has(Status.PERFECT_FIT)[..., None], 1 - hat)
     standard = pearson(ops, block, rows.residuals) / xp.sqrt(room)
     df = fit.real(fit.df_resid)[..., None]
-    others = nonnegative(ops, df - standard**2) / fit.nan_where(df < 2, df - 1)
+    others = fit.nan_where(df - standard**2 <= near[..., None] * df, df - standard**2) / fit.nan_where(
+        df < 2, df - 1
+    )
     cooks = standard**2 * hat / (room * fit.real(fit.rank)[..., None])
     return xp.where(pinned, 1.0, hat), standard / xp.sqrt(others), cooks

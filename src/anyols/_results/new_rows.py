@@ -31,6 +31,7 @@ def read_rows(
     like = fit.solution.coef
     X = beside(like, read_design(X, model.labels), "X", "the fit")
     *batch, k, _ = like.shape
+    batch = batch[: len(batch) - (model.windows or model.groups is not None)]
     p = fit.solution.x_shift.shape[-1]
     if X.shape[-1] != p:
         raise ValueError(
@@ -49,9 +50,11 @@ def read_rows(
     if y is NO_OUTCOME:
         y = fit.ops.full((*X.shape[:-1], 0), 0, like)
     else:
-        y, _ = align_outcomes(X, as_array(y, "y"))
+        y, _ = align_outcomes(X, as_array(y, "y", model.outcomes))
         if y.shape[-1] != k:
             raise ValueError(f"y has {y.shape[-1]} outcomes, but the fit has {k}. Pass the same outcomes.")
+    for _ in range(len(batch) - len(given)):
+        X, y = X[..., None, :, :], y[..., None, :, :]
     return ArrayRows(X, y, align_weights(X, weights), like.dtype, frequency=frequency)
 
 
@@ -59,6 +62,10 @@ def read_own_rows(
     fit: Estimates, model: Model, X: Any, y: Any, weights: Any, labels: dict[str, Any]
 ) -> ArrayRows:
     """What should be the rows of the fit, with the same ones dropped."""
+    if model.windows:
+        raise ValueError(
+            "This method is not supported on a rolling fit. Use it on fit[i], with that window's rows."
+        )
     if weights is None and model.weighted:
         raise ValueError("weights is None, but the fit is weighted. Pass the same weights.")
     rows = read_rows(fit, model, X, y, weights=weights, labels=labels)

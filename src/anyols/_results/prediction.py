@@ -1,4 +1,4 @@
-"""Fitted values, residuals and intervals for rows of data. Rows are on the last axis until the end."""
+"""Fitted values, residuals and intervals for rows of data. Rows are on the last axis."""
 
 import math
 
@@ -34,16 +34,16 @@ def _outputs(fit: Estimates) -> int:
 
 @compiled
 def predict(fit: Estimates, rows: ArrayRows) -> Array:
-    return rows.map(_predict_block, fit, outputs=_outputs(fit)).mT
+    return rows.map(_predict_block, fit, outputs=_outputs(fit))
 
 
 @compiled
 def residuals(fit: Estimates, rows: ArrayRows) -> Array:
-    return rows.map(_residual_block, fit, outputs=_outputs(fit)).mT
+    return rows.map(_residual_block, fit, outputs=_outputs(fit))
 
 
 @compiled
-def interval(fit: Estimates, rows: ArrayRows, *, kind: str, level: float) -> Array:
+def interval(fit: Estimates, rows: ArrayRows, *, kind: str, level: float) -> tuple[Array, Array]:
     ops, xp = fit.ops, fit.ops.xp
     scores = 0 if fit.errors.meat is None else math.prod(fit.solution.beta.shape)
     error = rows.map(_error_block, fit, outputs=_outputs(fit) + scores)
@@ -52,4 +52,5 @@ def interval(fit: Estimates, rows: ArrayRows, *, kind: str, level: float) -> Arr
         if rows.weights is not None and not rows.frequency:
             noise = noise / xp.sqrt(ops.cast(rows.weights, noise.dtype))[..., None, :]
         error = xp.hypot(error, noise)
-    return xp.moveaxis(coefficients.interval(fit, predict(fit, rows).mT, error, level), -3, -2)
+    limits = coefficients.interval(fit, predict(fit, rows), error, level)
+    return limits[..., 0], limits[..., 1]

@@ -4,6 +4,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,26 @@ _REASONS = {
         "X, y and weights are not the data of this fit. Pass the same rows, less any that were dropped "
         "for a missing label, or fit again."
     ),
+    Status.NO_NEIGHBOURS: (
+        "No two rows of a series are within the lags of each other, so the errors are those of HC0. "
+        "Round time to a regular period, or leave it out to take rows in order."
+    ),
+    Status.SHORT_WINDOW: "The window has fewer than min_nobs rows.",
     Status.CONSTANT_OUTCOME: "y is constant, so R-squared is NaN.",
+}
+
+_UNDEFINED = {
+    "test": (
+        "The test is NaN: it touches an aliased column, or the covariance is undefined or singular for it, "
+        "as with more restrictions than clusters less one."
+    ),
+    "influence": (
+        "Some studentized residuals are NaN: the row has leverage one, or the other rows fit perfectly."
+    ),
+    "diagnostics": (
+        "Some diagnostics are NaN: the fit is perfect, it has no regressors, or its residuals are of "
+        "one size."
+    ),
 }
 
 
@@ -78,8 +98,9 @@ def _about_columns(columns: np.ndarray, names: Sequence[str], intercept: bool) -
         (aliased & constant, "Constant, and dropped (coefficient NaN): {}. " + remedy),
         (
             offset,
-            "Dropped (coefficient NaN), as its offset has used up the digits of its type: {}. "
-            "Centre such a column before it is rounded, or store it in float64.",
+            "Dropped (coefficient NaN), as its offset has used up the digits of its type or of the "
+            "solver: {}. "
+            "Centre such a column before it is rounded, or use a wider type.",
         ),
         (
             constant & ~aliased,
@@ -108,6 +129,7 @@ def raise_on_failure(status: int) -> None:
 
 def report(fit: Estimates, status: np.ndarray, names: Sequence[str], columns: bool = True) -> None:
     """Raise if a single problem failed. Otherwise warn: once for a batch, with a count."""
+    status = np.where(status & int(Status.SHORT_WINDOW), 0, status)
     if fit.errors.sigma is not None:
         status = status & ~int(Status.PERFECT_FIT | Status.NO_DEGREES_OF_FREEDOM)
     if not status.any():
@@ -117,7 +139,7 @@ def report(fit: Estimates, status: np.ndarray, names: Sequence[str], columns: bo
     messages = explain(union, np.bitwise_or.reduce(each) * columns, names, fit.intercept)
     if (status & int(NO_COVARIANCE)).all() or union & Status.BAD_LABELS:
         raise_on_failure(union & NO_COVARIANCE)
-    if status.size == 1:
+    if status.size == 1 and status.ndim == 1:
         raise_on_failure(union)
         for category, message in messages.items():
             warn(message, category)
@@ -126,6 +148,11 @@ def report(fit: Estimates, status: np.ndarray, names: Sequence[str], columns: bo
             f"{np.count_nonzero(status):,} of {status.size:,} fits are not ordinary; fit.status says which."
         )
         warn(" ".join([count, *messages.values()]), next(iter(messages)))
+
+
+def warn_if_undefined(fit: Estimates, undefined: Any, what: str) -> None:
+    if not fit.ops.is_traced(undefined) and fit.ops.may_hold(undefined):
+        warn(_UNDEFINED[what], InferenceWarning)
 
 
 def warn(message: str, category: type) -> None:

@@ -31,13 +31,12 @@ def covariance(fit: Estimates, directions: Array) -> Array:
 
 
 def covariance_root(fit: Estimates, directions: Array) -> Array:
-    """L with L·Lᵀ the covariance. The negative part of a multi-way estimate is left out."""
+    """L with L·Lᵀ the covariance over the noise squared, less any negative part of a multi-way estimate."""
     ops, xp, meat = fit.ops, fit.ops.xp, fit.errors.meat
-    scaled = directions * fit.noise[..., None, None]
     if meat is None:
-        return scaled
+        return directions
     values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(meat), meat, 0.0))
-    root = scaled @ (vectors * xp.sqrt(nonnegative(ops, values))[..., None, :])
+    root = directions @ (vectors * xp.sqrt(nonnegative(ops, values))[..., None, :])
     return fit.nan_where(xp.isnan(standard_errors(fit, directions))[..., None], root)
 
 
@@ -61,7 +60,10 @@ def wald_f(fit: Estimates, axes: Array, effects: Array, count: Array) -> Array:
 def slope_effects(fit: Estimates) -> Array:
     """The fitted values in the orthonormal basis, less their mean: R's `effects`."""
     first = int(fit.intercept)
-    return (fit.factor[..., first:, first:] @ fit.solution.beta[..., first:, None])[..., 0]
+    factor, slopes = fit.factor[..., first:, first:], fit.solution.beta[..., first:]
+    if factor.shape[-3] == 1:  # broadcasting would copy it for each outcome on some backends
+        return slopes @ factor[..., 0, :, :].mT
+    return (factor @ slopes[..., None])[..., 0]
 
 
 def slope_count(fit: Estimates) -> Array:
@@ -79,7 +81,7 @@ def fvalue(fit: Estimates) -> Array:
 def with_status(fit: Estimates) -> Estimates:
     """`fit`, with a status that says what its meat leaves undefined."""
     ops, xp = fit.ops, fit.ops.xp
-    fit = Estimates(fit.solution, fit.errors._replace(floor=_floor(fit)))
+    fit = Estimates(fit.solution, fit.errors._replace(floor=rounding_floor(fit)))
     ordinary = ~fit.has(FAILED | NO_COVARIANCE | Status.NO_DEGREES_OF_FREEDOM)
     no_error = ordinary & xp.any(xp.isnan(standard_errors(fit, fit.bread)), axis=-1)
     no_test = ordinary & ~fit.untestable & (slope_count(fit) > 0) & xp.isnan(fvalue(fit))
@@ -89,13 +91,16 @@ def with_status(fit: Estimates) -> Estimates:
     return Estimates(fit.solution, fit.errors._replace(status=status))
 
 
-def _floor(fit: Estimates) -> Array:
+def rounding_floor(fit: Estimates) -> Array:
     """The variance made by rounding residuals: row by row, and in step within clusters."""
     ops, solution = fit.ops, fit.solution
     fitted = ops.norm(solution.beta * ops.norm(fit.factor.mT)) / positive(ops, solution.residual_norm)
     tol = tolerances(ops, fitted.dtype)
-    rounding = tol.eps * tol.growth / 8 * (1 + fitted)
-    return rounding**2 * (16 + fit.real(solution.nobs) / (fit.df_inference + 1))
+    # Beyond `close`, the solver has corrected its coefficients from the residuals.
+    close = tol.cancellation**-0.5
+    coefficients = fitted + tol.summing * (1 + ops.xp.where(fitted > close, close, fitted))
+    per_cluster = fit.real(solution.nobs) / (fit.df_inference + 1)
+    return (32 * tol.eps * (1 + fitted)) ** 2 + (tol.eps * coefficients) ** 2 * per_cluster
 
 
 def _rounding(fit: Estimates, unit: Array) -> Array:

@@ -1,6 +1,5 @@
 """The summary of a fit."""
 
-import itertools
 import math
 from typing import Any
 
@@ -32,12 +31,15 @@ def summarise(fit: Any, model: Model, estimates: Estimates) -> Table:
         fields["lags"] = np.broadcast_to(ops.to_host(estimates.errors.lags), estimates.status.shape).reshape(
             shape
         )
+    # The first windows of a rolling fit are empty, so show the last.
+    shown = range(math.prod(shape))
+    shown = shown[-_MOST_FITS:] if model.windows else shown[:_MOST_FITS]
     sections = [
         _section({name: values[index] for name, values in fields.items()}, model, estimates.intercept, index)
-        for index in itertools.islice(np.ndindex(shape), _MOST_FITS)
+        for index in (tuple(map(int, np.unravel_index(flat, shape))) for flat in shown)
     ]
     if math.prod(shape) > _MOST_FITS:
-        sections.append(Section(f"The first {_MOST_FITS} of {math.prod(shape):,} fits are shown.", (), ()))
+        sections.append(Section(f"Only {_MOST_FITS} of {math.prod(shape):,} fits are shown.", (), ()))
     return Table(sections)
 
 
@@ -79,4 +81,7 @@ def _section(fit: dict[str, Any], model: Model, intercept: bool, index: tuple[in
         *explain(Status(int(fit["status"])), fit["columns"], model.names, intercept).values(),
     ]
     title = "Weighted least squares" if model.weighted else "Ordinary least squares"
-    return Section(title + (f", fit {list(index)}" if index else ""), grid, [note for note in notes if note])
+    title += f", fit {list(index)}" if index else ""
+    if model.groups is not None:
+        title += f", group {model.groups.values[index[-1 - model.outcome_axis]]}"
+    return Section(title, grid, [note for note in notes if note])

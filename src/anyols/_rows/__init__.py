@@ -1,7 +1,20 @@
 """Sources of rows. The solver and the estimators see data only through `Rows.sweep`."""
 
-from anyols._rows.groups import Partition, partition
+from anyols._rows.batches import amend, as_outcomes, at_positions, in_parts
+from anyols._rows.groups import Partition, partition, slot_of_each_row
 from anyols._rows.memory import ArrayRows, take_last
 from anyols._rows.source import Block, Rows
 
-__all__ = ["ArrayRows", "Block", "Partition", "Rows", "partition", "take_last"]
+__all__ = [
+    "ArrayRows",
+    "Block",
+    "Partition",
+    "Rows",
+    "amend",
+    "as_outcomes",
+    "at_positions",
+    "in_parts",
+    "partition",
+    "slot_of_each_row",
+    "take_last",
+]

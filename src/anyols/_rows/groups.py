@@ -1,11 +1,15 @@
 """Ragged groups of rows as a few rectangular batches, each padded only to its own longest group."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from anyols._backends import Array, Backend
+from anyols._backends import Array, Backend, map_leaves
+
+T = TypeVar("T")
+
+_MOST_MASKED = 10**8
 
 
 class Batch(NamedTuple):
@@ -17,8 +21,9 @@ class Partition(NamedTuple):
     ops: Backend
     order: Array
     """Row positions, sorted by group."""
-    starts: np.ndarray
-    sizes: np.ndarray
+    starts: Array
+    sizes: Array
+    """These two are on the host, unless the labels are traced."""
     batches: list[Batch]
 
     def rows(self, batch: Batch) -> Array:
@@ -30,10 +35,40 @@ class Partition(NamedTuple):
         places = xp.reshape(xp.where(inside, starts + offsets, 0), (-1,))
         return xp.where(inside, xp.reshape(xp.take(order, places), inside.shape), -1)
 
+    def join(self, parts: list[T], axis: int) -> T:
+        """Results for each batch, with its groups on `axis`, as one result with all the groups in order."""
+        position = np.empty(len(self.sizes), np.int64)
+        position[np.concatenate([batch.groups for batch in self.batches])] = np.arange(len(position))
+        return _joined(self.ops, parts, self.ops.asarray(position, self.order), axis)
+
+    def join_rows(self, parts: list[T], axis: int) -> T:
+        """Results `(..., groups, k, length)` for each batch, as `(..., k, n)` in the order of the rows."""
+        ops, xp = self.ops, self.ops.xp
+
+        def flat(values: Array) -> Array:
+            values = xp.moveaxis(values, axis, -2)
+            return xp.reshape(values, (*values.shape[:-2], values.shape[-2] * values.shape[-1]))
+
+        slots = slot_of_each_row(ops, [self.rows(batch) for batch in self.batches], self.order.shape[0])
+        return _joined(ops, [map_leaves(flat, part) for part in parts], slots, -1)
+
+
+def slot_of_each_row(ops: Backend, indexes: list[Array], n: int) -> Array:
+    """Where each of n rows is in the padded `indexes`, laid end to end."""
+    xp = ops.xp
+    rows = xp.concat([xp.reshape(index, (-1,)) for index in indexes])
+    return ops.stable_order(xp.where(rows < 0, n, rows))[:n]
+
+
+def _joined(ops: Backend, parts: list[T], order: Array, axis: int) -> T:
+    return map_leaves(lambda *leaves: ops.xp.take(ops.xp.concat(leaves, axis=axis), order, axis=axis), *parts)
+
 
 def partition(ops: Backend, ids: Array, count: int, row_values: int, group_values: int) -> Partition:
     """Batches of about a block each, for work that makes so many values of a row and of a group."""
     xp = ops.xp
+    if ops.is_traced(ids):
+        return _masks(ops, ids, count)
     with ops.eagerly():
         order = ops.stable_order(ids)
         edges = xp.searchsorted(xp.take(ids, order), ops.cast(ops.arange(count + 1, ids), ids.dtype))
@@ -48,3 +83,16 @@ def partition(ops: Backend, ids: Array, count: int, row_values: int, group_value
         step = max(1, budget // (length * row_values + group_values))
         batches += [Batch(members[first : first + step], length) for first in range(0, len(members), step)]
     return Partition(ops, order, bounds[:-1], sizes, batches)
+
+
+def _masks(ops: Backend, ids: Array, count: int) -> Partition:
+    """Traced labels fix no sizes, so any group may be as long as the data."""
+    xp, n = ops.xp, ids.shape[0]
+    if count * n > _MOST_MASKED:
+        raise ValueError(
+            f"by is traced, and its count times the rows is over the limit of {_MOST_MASKED:,}. "
+            "Pass labels that are fixed outside jax.jit, or fit eagerly."
+        )
+    order = ops.stable_order(ids)
+    edges = xp.searchsorted(xp.take(ids, order), ops.cast(ops.arange(count + 1, ids), ids.dtype))
+    return Partition(ops, order, edges[:-1], edges[1:] - edges[:-1], [Batch(np.arange(count), n)])

@@ -33,6 +33,10 @@ class ArrayRows:
         return backend_of(self.X)
 
     @property
+    def eps(self) -> float:
+        return float(self.ops.xp.finfo(self.dtype).eps)
+
+    @property
     def length(self) -> int:
         return self.X.shape[-2] if self.index is None else self.index.shape[-1]
 
@@ -58,9 +62,27 @@ class ArrayRows:
 
     def by_outcome(self) -> "ArrayRows":
         """A batch with one problem for each outcome, on a new last batch axis."""
-        weights = None if self.weights is None else self.weights[..., None, :]
+        weights = (
+            self.weights if self.weights is None or self.weights.ndim == 1 else self.weights[..., None, :]
+        )
         y = self.y[..., :, :].mT[..., None]
         return dataclasses.replace(self, X=self.X[..., None, :, :], y=y, weights=weights)
+
+    def parts(self) -> tuple[int, list[slice]]:
+        """A batch axis, and slices of it that are each a good amount to solve at once."""
+        ops, batch, (n, p), k = self.ops, self.batch, self.X.shape[-2:], self.y.shape[-1]
+        axis = batch.index(max(batch))
+        total = 8 * math.prod(batch) * (n + 4 * p) * (p + k + 2)
+        step = max(1, batch[axis] * ops.batch_bytes(total, self.X) // total)
+        return axis, [slice(start, min(start + step, batch[axis])) for start in range(0, batch[axis], step)]
+
+    def part(self, axis: int, span: slice) -> "ArrayRows":
+        def cut(array: Array) -> Array:
+            return array if array.shape[axis] == 1 else array[..., :, :][(*[slice(None)] * axis, span, ...)]
+
+        shared = self.weights is None or self.weights.ndim == 1
+        weights = self.weights if shared else cut(self.weights)
+        return dataclasses.replace(self, X=cut(self.X), y=cut(self.y), weights=weights)
 
     def sample(self) -> Block:
         n = self.length
@@ -146,7 +168,11 @@ class ArrayRows:
             row_bytes = 8
         else:
             return n, n
-        size = self.ops.block_bytes(total, self.X) // (problems * row_bytes + 8 * outputs)
+        if problems == 1:
+            budget = self.ops.block_bytes(total, self.X)
+        else:
+            budget, least = self.ops.batch_bytes(8 * total, self.X) * 3 // 2, max(least, 48)
+        size = budget // (problems * row_bytes + 8 * outputs)
         return n, max(size, least + 16) // 16 * 16
 
     def _gather(self, index: Array, start: Any) -> Block:

@@ -14,6 +14,7 @@ from anyols._backends import Array, Backend, Gram, compiled
 from anyols._rows import Rows
 from anyols._solver import conditioning, passes, rank
 from anyols._solver.conditioning import Moments, Norms, flag, positive
+from anyols._solver.derivatives import with_derivatives
 from anyols._solver.estimate import Estimate, corrected, kept_basis, unshift
 from anyols._solver.householder import householder
 from anyols._solver.passes import Shift, Tally
@@ -40,20 +41,25 @@ class _Climb(NamedTuple):
 
 def solve(rows: Rows, settings: Settings) -> Solution:
     """Least squares for every problem in `rows`."""
-    solution, doubtful, first = _normal_equations(rows, settings=settings)
-    if settings.method != "qr" and not rows.ops.may_hold(doubtful):
-        return solution
-    return _higher_rungs(rows, solution, doubtful, first, settings=settings)
+    fixed = rows.ops.stop_gradient(rows)
+    solution, doubtful, first = _first_rung(fixed, settings=settings)
+    if settings.method == "qr" or rows.ops.may_hold(doubtful):
+        solution = _higher_rungs(fixed, solution, doubtful, first, settings=settings)
+    return with_derivatives(rows, solution)
 
 
 @compiled
-def _normal_equations(rows: Rows, *, settings: Settings) -> tuple[Solution, Array, _FirstPass]:
-    """The first rung, and the problems for which it cannot vouch. Small fits spend their time here."""
-    ops, xp = rows.ops, rows.ops.xp
-    tol = tolerances(ops, rows.dtype)
+def _first_rung(rows: Rows, *, settings: Settings) -> tuple[Solution, Array, _FirstPass]:
     shift = conditioning.guess_shift(rows)
-    gram, tally = rows.sweep(passes.shifted_gram, shift, gram_only=True)
-    first = _FirstPass(shift, gram, tally)
+    first = _FirstPass(shift, *rows.sweep(passes.shifted_gram, shift, gram_only=True))
+    return *normal_equations(rows.ops, *first, settings, tolerances(rows.ops, rows.dtype).harmless), first
+
+
+def normal_equations(
+    ops: Backend, shift: Shift, gram: Gram, tally: Tally, settings: Settings, most_growth: float
+) -> tuple[Solution, Array]:
+    """Solve from cross-products, and say for which problems that is doubtful."""
+    xp, tol = ops.xp, tolerances(ops, gram.xx.dtype)
 
     # A column that is in range and far above its own rounding needs no closer look.
     diagonal = xp.linalg.diagonal(gram.xx)
@@ -70,11 +76,11 @@ def _normal_equations(rows: Rows, *, settings: Settings) -> tuple[Solution, Arra
     beta = along @ basis.mT
     rss = gram.yy - ops.dot(along, along)
     cancelled = gram.yy + ops.dot(beta * diagonal[..., None, :], beta)
-    sound = plain & (growth < tol.harmless) & xp.all(rss > tol.cancellation * cancelled, axis=-1)
+    sound = plain & (growth < most_growth) & xp.all(rss > tol.cancellation * cancelled, axis=-1)
 
     full_rank = ops.full(growth.shape, basis.shape[-1], rss, tally.nobs.dtype)
     fine = full_rank, ops.full(diagonal.shape, 0, rss, xp.int32), ops.full(rss.shape, 0, rss, xp.int32)
-    return _solution(shift, basis, beta, unshift(ops, beta, shift), xp.sqrt(rss), tally, *fine), ~sound, first
+    return _solution(shift, basis, beta, unshift(ops, beta, shift), xp.sqrt(rss), tally, *fine), ~sound
 
 
 @compiled

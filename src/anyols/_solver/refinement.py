@@ -124,19 +124,23 @@ def _lay_grid(
     )
 
 
-def _split(ops: Backend, values: Array, scale: Array, shift: Array) -> tuple[Array, Array]:
-    """Whole grid steps from the shift, and the remainder. Overwrites `values`."""
+def _split(
+    ops: Backend, columns: Array, weights: Array | None, zero: Array, scale: Array, shift: Array
+) -> tuple[Array, Array]:
+    """Whole grid steps from the shift, and the remainder."""
+    high, low = ops.exact_parts(columns, zero.dtype)
+    values = ops.centre(high, zero, weights)
     values *= scale
     whole = ops.xp.round(values)
     values -= whole
     whole -= shift
-    return whole, values
+    return whole, values if low is None else values + ops.centre(low, zero, weights) * scale
 
 
 def _residuals(ops: Backend, block: Block, grid: _Grid) -> tuple[Array, Array, Array, Array]:
     """The split columns of X, then the residuals as an exact part and a small one."""
-    x_whole, x_rest = _split(ops, ops.centre(block.X, grid.zero.x, block.weights), grid.x_scale, grid.x_shift)
-    y_whole, y_rest = _split(ops, ops.centre(block.y, grid.zero.y, block.weights), grid.y_scale, grid.y_shift)
+    x_whole, x_rest = _split(ops, block.X, block.weights, grid.zero.x, grid.x_scale, grid.x_shift)
+    y_whole, y_rest = _split(ops, block.y, block.weights, grid.zero.y, grid.y_scale, grid.y_shift)
     slopes = ops.xp.round(grid.slopes)
     y_whole -= grid.constant
     y_whole -= slopes @ x_whole

@@ -29,6 +29,8 @@ class Tolerances(NamedTuple):
     """Up to this growth, normal equations are about as good as QR in every coefficient, small ones too."""
     cancellation: float
     """The smallest share of a sum of squares that may be found by subtraction."""
+    summing: float
+    """Units of rounding that a long sum of products may collect."""
     tiny: float
     huge: float
     """Sums of squares between `tiny` and `huge` are safe from underflow and overflow."""
@@ -40,9 +42,18 @@ class Tolerances(NamedTuple):
 
 
 _DOUBLE = Tolerances(
-    2.0**-52, target=1e-12, growth=1000, harmless=30, cancellation=2.5e-5, tiny=1e-250, huge=1e250
+    2.0**-52,
+    target=1e-12,
+    growth=1000,
+    harmless=30,
+    cancellation=2.5e-5,
+    summing=4000,
+    tiny=1e-250,
+    huge=1e250,
 )
-_SINGLE = Tolerances(2.0**-23, target=1e-5, growth=16, harmless=3, cancellation=1e-2, tiny=1e-20, huge=1e30)
+_SINGLE = Tolerances(
+    2.0**-23, target=1e-5, growth=16, harmless=3, cancellation=1e-2, summing=2, tiny=1e-20, huge=1e30
+)
 
 ROUNDING_UNITS = 3
 """A remainder within this many units of the data's rounding is nothing."""
