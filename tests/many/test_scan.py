@@ -14,7 +14,7 @@ def check(scan, G, y, covariates, **options):
         with warnings.catch_warnings(action="ignore"):
             fit = anyols.ols(np.column_stack([covariates, G[:, j]]), y, **options)
         for field in ("coef", "stderr", "tvalues", "pvalues", "log10_pvalues"):
-            assert_close(host(getattr(scan, field))[j], getattr(fit, field)[..., -1], 1e-9)
+            assert_close(host(getattr(scan, field))[j], getattr(fit, field)[..., -1], 1e-9, atol=1e-300)
         assert_close(host(scan.nobs)[j], fit.nobs)
 
 

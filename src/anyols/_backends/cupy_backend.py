@@ -37,6 +37,10 @@ class CuPyBackend(Backend):
         cupy.add.at(table, (slice(None), ids), values)
         return table
 
+    def cross(self, a: Array, b: Array) -> Array:
+        # In float64 one product is accurate enough, and batched products would copy their operands.
+        return a @ b.mT if a.dtype == np.float64 else super().cross(a, b)
+
     def total(self, a: Array) -> Array:
         return a @ cupy.ones(a.shape[-1], a.dtype)
 

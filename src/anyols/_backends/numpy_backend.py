@@ -15,13 +15,14 @@ from scipy.linalg import lapack
 from anyols._backends import numpy_small as small
 from anyols._backends.portable import Array, Backend, BlockStep, Gram, blocks, split_gram
 from anyols._backends.threads import parallel_map, quiet_blas
-from anyols._backends.trees import add, merge_pairwise
+from anyols._backends.trees import add, map_leaves, merge_pairwise
 
 T = TypeVar("T")
 
 _BLOCK_BYTES = 2**22
 _LONG_LOOP = 8192  # below this, NumPy copies a broadcast operand through a buffer
 _WIDEST = {"float": np.dtype("float64"), "int": np.dtype("int64")}
+_RUN = 16
 _MARGIN = 64
 _WIDE = 500
 _FEW_COLUMNS = 5
@@ -167,6 +168,19 @@ class NumPyBackend(Backend):
         out = np.empty(size + 2 * _MARGIN, a.dtype)[_MARGIN : _MARGIN + size].reshape(len(a), len(b))
         return np.dot(a, b.T, out=out)
 
+    def running_sum(self, a: Array) -> Array:
+        # cumsum waits for each addition and holds the interpreter lock. Short runs are a matrix product.
+        *lead, length = a.shape
+        runs = -(-length // _RUN)
+        if a.size < _FEW_ELEMENTS or runs < 2:
+            return np.cumsum(a, axis=-1)
+        padded = np.empty((*lead, runs * _RUN), a.dtype)
+        padded[..., :length], padded[..., length:] = a, 0
+        flat = padded.reshape(-1, _RUN)
+        totals = np.dot(flat, np.ones(_RUN, a.dtype)).reshape(*lead, runs)
+        padded[..., _RUN::_RUN] += np.cumsum(totals[..., :-1], axis=-1)
+        return np.dot(flat, np.tri(_RUN, dtype=a.dtype).T).reshape(padded.shape)[..., :length]
+
     def squares(self, a: Array) -> Array:
         return np.vecdot(a, a) if a.strides[-1] == a.itemsize else np.einsum("...i,...i->...", a, a)
 
@@ -174,6 +188,14 @@ class NumPyBackend(Backend):
         (rows, p), k = X.shape[-2:], y.shape[-1]
         if k > _FEW_OUTCOMES or _integers_in_float32(X, x_shift) or _integers_in_float32(y, y_shift):
             return super().gram(X, y, weights, x_shift, y_shift)
+        if x_shift.ndim > 1 and rows * p > _FEW_ELEMENTS:
+            batch = x_shift.shape[:-1]
+            X, y = (np.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (X, y))
+            each = [
+                self.gram(X[i], y[i], None if weights is None else weights[i], x_shift[i], y_shift[i])
+                for i in np.ndindex(batch)
+            ]
+            return map_leaves(lambda *parts: np.reshape(parts, (*batch, *parts[0].shape)), *each)
         if x_shift.ndim > 1:
             return split_gram(self.xp, _batched_gram(X, y, weights, x_shift, y_shift), 1 + p)
         root = None if weights is None else np.sqrt(weights)
@@ -275,16 +297,20 @@ def _batched_gram(X: Array, y: Array, weights: Array | None, x_shift: Array, y_s
     batch, rows, width = x_shift.shape[:-1], X.shape[-2], 1 + X.shape[-1] + y.shape[-1]
     X, y = (np.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (X, y))
     out = np.empty((*batch, width, width), x_shift.dtype)
-    for start, size in blocks(batch[0], max(1, _BLOCK_BYTES // 32 // (math.prod(batch[1:]) * rows * width))):
-        part = slice(start, start + size)
-        z = _augmented(
-            X[part],
-            y[part],
-            None if weights is None else np.sqrt(weights[part]),
-            x_shift[part],
-            y_shift[part],
-        )
-        np.matmul(z, z.mT, out=out[part])
+    with np.errstate():  # which also restores the buffer size
+        np.setbufsize(256)  # so that short loops run in place, and not through a buffer
+        for start, size in blocks(
+            batch[0], max(1, _BLOCK_BYTES // 32 // (math.prod(batch[1:]) * rows * width))
+        ):
+            part = slice(start, start + size)
+            z = _augmented(
+                X[part],
+                y[part],
+                None if weights is None else np.sqrt(weights[part]),
+                x_shift[part],
+                y_shift[part],
+            )
+            np.matmul(z, z.mT, out=out[part])
     return out
 
 

@@ -16,7 +16,7 @@ T = TypeVar("T")
 BlockStep: TypeAlias = Callable[[Any, int], T]
 """A function of the first row and the number of rows of a block."""
 
-_FLOAT32_RUN = 1024
+_RUN = 1024
 _PANEL_COLUMNS = 200
 
 
@@ -237,11 +237,11 @@ class Backend:
         return centred.mT
 
     def cross(self, a: Array, b: Array) -> Array:
-        """`a @ b.mT` along a long last axis. In float32 it adds short runs, to keep the rounding small."""
+        """`a @ b.mT` along a long last axis. It adds short runs, since some libraries sum in sequence."""
         xp = self.xp
         length = a.shape[-1]
-        run = max(_FLOAT32_RUN, 8 * min(a.shape[-2], b.shape[-2]))
-        if a.dtype != xp.float32 or length < 4 * run:
+        run = max(_RUN, 8 * min(a.shape[-2], b.shape[-2]))
+        if length < 4 * run:
             return a @ b.mT
         whole = length - length % run
 
@@ -254,6 +254,10 @@ class Backend:
     def total(self, a: Array) -> Array:
         """Sums along a long last axis."""
         return self.xp.sum(a, axis=-1)
+
+    def running_sum(self, a: Array) -> Array:
+        """Cumulative sums along a long last axis. A value that is not finite may spoil a few sums before it."""
+        return self.xp.cumulative_sum(a, axis=-1)
 
     def squares(self, a: Array) -> Array:
         """Sums of squares along a long last axis."""

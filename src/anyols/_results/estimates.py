@@ -3,11 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 from anyols._backends import Array, Backend, backend_of, map_leaves, pytree
 from anyols._covariance import Errors
+from anyols._rows import spans_of
 from anyols._solver import Solution, fitted
 from anyols._status import FAILED, NO_COVARIANCE, Status
+
+T = TypeVar("T")
 
 
 @pytree
@@ -34,6 +38,19 @@ class Estimates:
     def map(self, function: Callable[..., Array], *others: "Estimates") -> "Estimates":
         """Apply `function` to each array. They all start with the batch axes, and then the outcomes'."""
         return Estimates(*map_leaves(function, *((fit.solution, fit.errors) for fit in (self, *others))))
+
+    def in_parts(self, formula: Callable[["Estimates"], T]) -> T:
+        """`formula(self)`, a part of a large batch at a time, so that its q × q temporaries stay small."""
+        ops, basis = self.ops, self.solution.basis
+        if basis.ndim == 3 or ops.is_traced(basis) or 0 in basis.shape:
+            return formula(self)
+        total = 32 * math.prod(basis.shape)
+        axis, spans = spans_of(basis.shape[:-3], total, ops.batch_bytes(total, basis))
+        if len(spans) == 1:
+            return formula(self)
+        lead = [slice(None)] * axis
+        parts = ops.each(lambda span: formula(self.map(lambda part: part[(*lead, span, ...)])), spans)
+        return map_leaves(lambda *leaves: ops.xp.concat(leaves, axis=axis), *parts)
 
     def has(self, status: Status) -> Array:
         return (self.status & int(status)) != 0

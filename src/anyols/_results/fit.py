@@ -68,7 +68,11 @@ class _Field:
         ops = estimates.ops
         with fit._scope():
             layout = model.outcome_axis, model.result_type
-            values = ops.freeze(_evaluate(estimates, formula=self._formula, axes=self._axes, model=layout))
+            values = ops.freeze(
+                estimates.in_parts(
+                    lambda part: _evaluate(part, formula=self._formula, axes=self._axes, model=layout)
+                )
+            )
         if not ops.is_traced(values):
             fit.__dict__[self._name] = values
         return values

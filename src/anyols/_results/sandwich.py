@@ -77,9 +77,14 @@ def fvalue(fit: Estimates) -> Array:
     return wald_f(fit, axes[..., first:, :], slope_effects(fit), slope_count(fit))
 
 
-@compiled
 def with_status(fit: Estimates) -> Estimates:
     """`fit`, with a status that says what its meat leaves undefined."""
+    floor, status = fit.in_parts(_floor_and_status)
+    return Estimates(fit.solution, fit.errors._replace(floor=floor, status=status))
+
+
+@compiled
+def _floor_and_status(fit: Estimates) -> tuple[Array, Array]:
     ops, xp = fit.ops, fit.ops.xp
     fit = Estimates(fit.solution, fit.errors._replace(floor=rounding_floor(fit)))
     ordinary = ~fit.has(FAILED | NO_COVARIANCE | Status.NO_DEGREES_OF_FREEDOM)
@@ -88,7 +93,7 @@ def with_status(fit: Estimates) -> Estimates:
     status = flag(ops, no_error, Status.UNDEFINED_ERROR) | flag(ops, no_test, Status.UNDEFINED_F)
     if fit.errors.status is not None:
         status = status | xp.where(fit.has(FAILED), 0, fit.errors.status)
-    return Estimates(fit.solution, fit.errors._replace(status=status))
+    return fit.errors.floor, status
 
 
 def rounding_floor(fit: Estimates) -> Array:

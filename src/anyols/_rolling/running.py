@@ -31,7 +31,7 @@ class _Side(NamedTuple):
 def meat_pays(series: ArrayRows, window: int) -> bool:
     """Whether running sums of fourth powers cost less than going over each window's rows."""
     q = series.X.shape[-1] + 1
-    return math.comb(q + 2, 2) * math.comb(q + 1, 2) < 3 * window
+    return math.comb(q + 2, 2) * math.comb(q + 1, 2) < 2 * window
 
 
 def solve_all(
@@ -55,11 +55,11 @@ def solve_all(
         later, earlier = (
             xp.reshape(half, (-1, length)) for half in (padded[:, length:], padded[:, :-length])
         )
+        # The first row of the earlier tile is in none of these windows.
+        earlier = xp.concat([blank((later.shape[0], 1)), xp.flip(earlier[:, 1:], axis=1)], axis=1)
         for start, size in blocks(later.shape[0], max(1, budget // (8 * values * length))):
             tiles = slice(start, start + size)
-            parts.append(
-                (later[tiles, :], None if length == batch.length else xp.flip(earlier[tiles, :], axis=1))
-            )
+            parts.append((later[tiles, :], None if length == batch.length else earlier[tiles, :]))
     results = ops.each(lambda part: _solve_tiles(series, *part, settings=settings, robust=robust), parts)
     joined = map_leaves(lambda *leaves: xp.concat(leaves, axis=0), *results)
     if codes.count == 1:
@@ -143,9 +143,9 @@ def _products(ops: Backend, side: _Side, weights: Array, width: int) -> Array:
 def _window_sums(ops: Backend, values: list[Array]) -> Array:
     """`(c, tiles · length)` from the later and the reversed earlier tiles, `(c, tiles, length)`."""
     xp = ops.xp
-    sums = xp.cumulative_sum(values[0], axis=-1)
+    sums = ops.running_sum(values[0])
     if len(values) > 1:
-        sums += xp.flip(xp.cumulative_sum(values[1][..., :-1], axis=-1, include_initial=True), axis=-1)
+        sums = sums + xp.flip(ops.running_sum(values[1]), axis=-1)
     return xp.reshape(sums, (sums.shape[0], -1))
 
 

@@ -1,6 +1,6 @@
 """Sources of rows. The solver and the estimators see data only through `Rows.sweep`."""
 
-from anyols._rows.batches import amend, as_outcomes, at_positions, in_parts
+from anyols._rows.batches import amend, as_outcomes, at_positions, in_parts, spans_of
 from anyols._rows.groups import Partition, partition, slot_of_each_row
 from anyols._rows.memory import ArrayRows, take_last
 from anyols._rows.source import Block, Rows
@@ -16,5 +16,6 @@ __all__ = [
     "in_parts",
     "partition",
     "slot_of_each_row",
+    "spans_of",
     "take_last",
 ]

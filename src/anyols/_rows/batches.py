@@ -5,21 +5,30 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from anyols._backends import Array, Backend, map_leaves
+from anyols._backends.portable import blocks
 from anyols._rows.memory import ArrayRows
 
 T = TypeVar("T")
 
 
-def in_parts(work: Callable[[ArrayRows], T], rows: ArrayRows) -> T:
+def in_parts(work: Callable[[ArrayRows], T], rows: ArrayRows, budget: int = 0) -> T:
     """`work(rows)`, in parts that bound memory and keep a hard problem's extra passes to its neighbours."""
     ops = rows.ops
     if rows.X.ndim == 2 or any(map(ops.is_traced, (rows.X, rows.y, rows.weights))):
         return work(rows)
-    axis, spans = rows.parts()
+    budget = budget or ops.batch_bytes(rows.work_bytes, rows.X)
+    axis, spans = spans_of(rows.batch, rows.work_bytes, budget)
     if len(spans) == 1:
         return work(rows)
-    parts = ops.each(lambda span: in_parts(work, rows.part(axis, span)), spans)
+    parts = ops.each(lambda span: in_parts(work, rows.part(axis, span), budget), spans)
     return map_leaves(lambda *leaves: ops.xp.concat(leaves, axis=axis), *parts)
+
+
+def spans_of(batch: tuple[int, ...], total: int, budget: int) -> tuple[int, list[slice]]:
+    """The longest axis of a batch of `total` bytes, and slices of it of about `budget` each."""
+    axis = batch.index(max(batch))
+    step = max(1, batch[axis] * budget // total)
+    return axis, [slice(start, start + size) for start, size in blocks(batch[axis], step)]
 
 
 def as_outcomes(ops: Backend, results: T, axis: int, inner: int) -> T:

@@ -68,13 +68,11 @@ class ArrayRows:
         y = self.y[..., :, :].mT[..., None]
         return dataclasses.replace(self, X=self.X[..., None, :, :], y=y, weights=weights)
 
-    def parts(self) -> tuple[int, list[slice]]:
-        """A batch axis, and slices of it that are each a good amount to solve at once."""
-        ops, batch, (n, p), k = self.ops, self.batch, self.X.shape[-2:], self.y.shape[-1]
-        axis = batch.index(max(batch))
-        total = 8 * math.prod(batch) * (n + 4 * p) * (p + k + 2)
-        step = max(1, batch[axis] * ops.batch_bytes(total, self.X) // total)
-        return axis, [slice(start, min(start + step, batch[axis])) for start in range(0, batch[axis], step)]
+    @property
+    def work_bytes(self) -> int:
+        """Roughly the memory that solving the whole batch at once would go through."""
+        (n, p), k = self.X.shape[-2:], self.y.shape[-1]
+        return 8 * math.prod(self.batch) * (n + 4 * p) * (p + k + 2)
 
     def part(self, axis: int, span: slice) -> "ArrayRows":
         def cut(array: Array) -> Array:
