@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from anyols._backends import Array
 from anyols._covariance import Covariance, Errors
 from anyols._covariance.estimator import Labels
 from anyols._inputs.bad_values import raise_on_bad_value
@@ -24,6 +25,8 @@ class Task(NamedTuple):
     labels: Labels
     groups: Codes | None
     model: Model
+    ungrouped: Array | None
+    """Rows without a label for `by`. They are absent, and stand in the first group."""
 
 
 def prepare(
@@ -48,13 +51,14 @@ def prepare(
     if p == 0 and not intercept:
         raise ValueError("X has no columns and intercept=False, so there is nothing to fit. Add either.")
     rows, labels = covariance.bind(problem.rows)
-    groups = levels = None
+    groups = levels = ungrouped = None
     if by is not None:
         encoded = encode(by, "by", n)
         rows, levels = without_unlabelled(rows, encoded.missing, "by"), Levels.of(encoded)
         if len(levels.values) == 0:
             raise ValueError("by has no labels: every one is missing. Pass a label for each row.")
         groups = Codes(on_device(rows, encoded.ids, "by"), encoded.count)
+        ungrouped = None if encoded.missing is None else on_device(rows, encoded.missing, "by") == 1
     model = Model(
         names=coefficient_names(names, columns, p, intercept),
         labels=columns,
@@ -69,7 +73,9 @@ def prepare(
         rows=n if by is None else 0,
         groups=levels,
     )
-    return Task(rows, Settings(intercept, method, problem.x_eps, problem.y_eps), labels, groups, model)
+    return Task(
+        rows, Settings(intercept, method, problem.x_eps, problem.y_eps), labels, groups, model, ungrouped
+    )
 
 
 def estimate(

@@ -6,7 +6,7 @@ import threadpoolctl
 from oracles import regression
 
 import anyols
-from anyols._backends.threads import parallel_map
+from anyols._backends.numpy.threads import parallel_map
 
 
 def blas_threads():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from libraries import host
 from oracles import assert_close, assert_same_fit, regression
-from sandwiches import ESTIMATORS, estimator, panel, subset
+from sandwiches import ESTIMATORS, estimator, on_few_libraries, panel, subset
 
 import anyols
 from anyols import Status
@@ -15,11 +15,6 @@ from anyols._backends import backend_of
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*The F test is NaN"
 )  # small multi-way estimates are indefinite
-
-
-def on_few_libraries(lib, name):
-    if lib.name == "jax" and name not in ("classical", "HC3", "1-way"):
-        pytest.skip("slow to compile; the estimators are the same code on every backend")
 
 
 @pytest.mark.parametrize("name", ["classical", *ESTIMATORS])
@@ -172,6 +167,9 @@ def test_labels_of_new_rows(lib, rng):
     assert_close(predicted, [host(fit[2].predict(X[:1]))[0], np.nan, np.nan])
     with pytest.raises(ValueError, match="pass by="):
         fit.predict(X)
+    assert host(fit.predict(X[:0], by=[])).shape == (0,)
+    limits = fit.interval(X[:2], "prediction", weights=[1, 100], by=[0, -10])
+    assert_close(host(limits)[1:], fit[1].interval(X[1:2], "prediction", weights=[100]))
     assert "group -20" in fit.summary()
 
 

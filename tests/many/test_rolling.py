@@ -119,3 +119,13 @@ def test_methods_that_do_not_apply(rng):
         fit.predict(X[:5])
     assert_close(fit[-1].influence(X[-20:], y[-20:]).leverage.sum(), 4)
     assert "fit [59]" in fit.summary()
+
+
+def test_a_row_without_a_group_is_in_no_window(rng):
+    X, y = regression(rng)
+    by, rest = np.where(np.arange(60) == 20, np.nan, np.arange(60) % 3), np.arange(60) != 20
+    fit = anyols.rolling_ols(X, y, 8, by=by, missing="drop")
+    assert_same_fit(fit[rest], anyols.rolling_ols(X[rest], y[rest], 8, by=by[rest]))
+    assert_close(fit.coef[20], np.nan)
+    with pytest.warns(anyols.InferenceWarning, match="No window has 30 rows"):
+        anyols.rolling_ols(X, y, 30, by=by, missing="drop")

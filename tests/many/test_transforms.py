@@ -140,3 +140,16 @@ def test_traced_labels_and_scans(rng):
 
     for found, expected in zip(jax.jit(everything)(X, y, by), everything(X, y, by), strict=True):
         assert_close(found, expected, 1e-9)
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_a_degenerate_problem_leaves_other_gradients_alone(rng, cov):
+    X, y = rng.normal(size=(3, 20, 2)), rng.normal(size=(3, 20))
+    y[1, 1:] = y[2] = np.nan
+    check_derivatives(rng, lambda X: anyols.ols(X, y, cov=cov, missing="drop").stderr[0].sum(), X)
+
+
+def test_a_scan_refuses_to_be_differentiated(rng):
+    X, y = regression(rng)
+    with pytest.raises(TypeError, match="not differentiable"):
+        jax.grad(lambda G: anyols.ols_each(G, y).coef.sum())(jax.numpy.asarray(X))

@@ -31,7 +31,7 @@ def backend_of(array: Array) -> Backend:
 
 def _choose(array: Array) -> Backend:
     if not is_device_array(array):
-        from anyols._backends.numpy_backend import NUMPY
+        from anyols._backends.numpy.backend import NUMPY
 
         return NUMPY
     if compat.is_jax_array(array):

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from anyols._backends.cuda import launch, xla
-from anyols._backends.numpy_backend import NUMPY
+from anyols._backends.numpy.backend import NUMPY
 from anyols._backends.portable import Array, Backend, BlockStep, Gram, split_gram
 from anyols._backends.trees import add, map_leaves, register_pytrees
 

@@ -256,7 +256,7 @@ class Backend:
         return self.xp.sum(a, axis=-1)
 
     def running_sum(self, a: Array) -> Array:
-        """Cumulative sums along a long last axis. A value that is not finite may spoil a few sums before it."""
+        """Cumulative sums along a long last axis. NaN or infinity may spoil a few sums before it."""
         return self.xp.cumulative_sum(a, axis=-1)
 
     def squares(self, a: Array) -> Array:

@@ -10,11 +10,11 @@ from anyols._backends import Array, Backend, compiled
 from anyols._covariance.estimator import Covariance, Errors, Labels
 from anyols._covariance.jackknife import jackknife
 from anyols._covariance.scores import score_values, standardise
-from anyols._inputs.labels import Codes, renumber
+from anyols._inputs.labels import Codes
 from anyols._inputs.options import check_choice
-from anyols._rows import ArrayRows, Block
+from anyols._masks import flag, positive
+from anyols._rows import ArrayRows, Block, renumber
 from anyols._solver import Solution
-from anyols._solver.conditioning import flag
 from anyols._status import Status
 
 _MOST_WAYS = 6
@@ -35,7 +35,7 @@ class Cluster(Covariance):
     --------
     >>> fit = anyols.ols([1, 2, 3, 4, 5, 6], [1, 3, 2, 5, 3, 7], cov=anyols.Cluster(list("aabbcc")))
     >>> fit.stderr.round(3), float(fit.df_inference)
-    (array([0.37 , 0.106]), 2.0)
+    (array([0.561, 0.113]), 2.0)
     """
 
     def __init__(self, *ids: Any, kind: str = "CR1") -> None:
@@ -156,9 +156,9 @@ def _combined(
 ) -> Errors:
     """Add the terms by inclusion and exclusion, each with its own G/(G - 1)."""
     ops, nobs = rows.ops, rows.ops.cast(solution.nobs, rows.dtype)
-    adjustment = (nobs - 1) / ops.cast(solution.nobs - solution.rank, rows.dtype)
+    adjustment = (nobs - 1) / positive(ops, ops.cast(solution.nobs - solution.rank, rows.dtype))
     meat = sum(
-        term * (sign * adjustment * count / (count - 1))[..., None, None]
+        term * (sign * adjustment * count / positive(ops, count - 1))[..., None, None]
         for sign, (term, count) in zip(signs, terms, strict=True)
     )
     fewest = functools.reduce(ops.xp.minimum, (count for _, count in terms))
@@ -168,7 +168,7 @@ def _combined(
 @compiled
 def _jackknife_errors(rows: ArrayRows, meat: Array, unidentified: Array, codes: Codes) -> Errors:
     count = _cluster_count(rows, codes)
-    meat = meat * ((count - 1) / count)[..., None, None]
+    meat = meat * ((count - 1) / positive(rows.ops, count))[..., None, None]
     return Errors(
         meat=meat, df=count - 1, unidentified=unidentified, status=label_status(rows.ops, count, [codes])
     )

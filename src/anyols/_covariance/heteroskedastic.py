@@ -5,6 +5,7 @@ import dataclasses
 from anyols._backends import Array, Backend, compiled
 from anyols._covariance.estimator import Covariance, Errors, Labels
 from anyols._covariance.scores import leverage, score_values, slack, standardise
+from anyols._masks import positive
 from anyols._rows import ArrayRows, Block
 from anyols._solver import Solution
 
@@ -33,7 +34,7 @@ def uniform_errors(ops: Backend, meat: Array, solution: Solution, kind: int) -> 
     """HC0 or HC1, from the meat of HC0."""
     if kind == 1:
         nobs, df = (ops.cast(count, meat.dtype) for count in (solution.nobs, solution.nobs - solution.rank))
-        meat = meat * (nobs / df)[..., None, None]
+        meat = meat * (nobs / positive(ops, df))[..., None, None]
     return Errors(meat=meat)
 
 

@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 from anyols._backends import Array, Backend
+from anyols._masks import positive
 from anyols._rows import Block
 from anyols._solver import Solution
-from anyols._solver.conditioning import positive
 from anyols._solver.fitted import basis_of, factor_of, shifted_design, shifted_fit
 from anyols._solver.passes import combine
 from anyols._solver.settings import tolerances

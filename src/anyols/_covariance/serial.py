@@ -8,12 +8,12 @@ from anyols._covariance.bartlett import bartlett
 from anyols._covariance.cluster import label_status, row_counts, score_sums
 from anyols._covariance.estimator import Covariance, Errors, Labels
 from anyols._covariance.scores import score_values, standardise
-from anyols._inputs.labels import Codes, Encoded, on_device, sort_by
+from anyols._inputs.labels import Codes, Encoded, on_device
 from anyols._inputs.options import check_count
 from anyols._inputs.times import periods
-from anyols._rows import ArrayRows, Block, take_last
+from anyols._masks import flag
+from anyols._rows import ArrayRows, Block, sort_by, take_last
 from anyols._solver import Solution
-from anyols._solver.conditioning import flag
 from anyols._status import Status
 
 _MOST_LAGS = 10**6
@@ -36,7 +36,7 @@ class NeweyWest(Covariance):
     Examples
     --------
     >>> anyols.ols([1, 2, 3, 4, 5, 6], [1, 3, 2, 5, 3, 7], cov=anyols.NeweyWest(1)).stderr.round(3)
-    array([0.446, 0.172])
+    array([0.474, 0.165])
     """
 
     def __init__(self, lags: int | None = None, time: Any = None, unit: Any = None) -> None:

@@ -9,7 +9,7 @@ from anyols._backends import Array, Backend, backend_of, is_device_array, pytree
 from anyols._inputs.arrays import check_same_place
 from anyols._inputs.host import column_labels, is_null
 from anyols._inputs.options import check_count
-from anyols._rows import ArrayRows, take_last
+from anyols._rows import ArrayRows, renumber
 
 
 @pytree
@@ -222,20 +222,3 @@ def without_unlabelled(rows: ArrayRows, missing: Array | None, name: str) -> Arr
             row = int(xp.argmax(ops.cast(missing, xp.int8)))
             raise ValueError(f'{name} has a missing label at row {row}. Fill it, or pass missing="drop".')
     return rows
-
-
-def renumber(ops: Backend, *keys: Array) -> Array:
-    """Number the distinct combinations of `keys` along the last axis, from zero, in fixed shapes."""
-    xp = ops.xp
-    order = sort_by(ops, *keys)
-    changes = [(ordered := take_last(ops, key, order))[..., 1:] != ordered[..., :-1] for key in keys]
-    steps = ops.cast(xp.any(xp.stack(changes), axis=0), order.dtype)
-    return take_last(ops, xp.cumulative_sum(steps, axis=-1, include_initial=True), ops.stable_order(order))
-
-
-def sort_by(ops: Backend, *keys: Array) -> Array:
-    """The stable order by the first of `keys`, then by the next."""
-    order = ops.stable_order(keys[-1])
-    for key in reversed(keys[:-1]):
-        order = take_last(ops, order, ops.stable_order(take_last(ops, key, order)))
-    return order

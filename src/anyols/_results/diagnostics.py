@@ -12,6 +12,7 @@ from anyols._results.influence import pearson
 from anyols._results.sandwich import rounding_floor
 from anyols._rows import ArrayRows, Block, take_last
 from anyols._solver import Settings, solve
+from anyols._solver.passes import row_tallies
 from anyols._status import FAILED, Status
 
 
@@ -42,11 +43,8 @@ def _residuals(fit: Estimates, rows: ArrayRows) -> tuple[Array, Array | None]:
     """Weighted residuals, and how many times each row counts."""
 
     def step(ops: Backend, block: Block) -> tuple[Array, Array | None]:
-        residuals, counts = (
-            pearson(ops, block, standardise(ops, block, fit.solution).residuals),
-            block.weights,
-        )
-        return residuals, counts if counts is None or block.frequency else ops.cast(counts != 0, counts.dtype)
+        residuals = pearson(ops, block, standardise(ops, block, fit.solution).residuals)
+        return residuals, None if block.weights is None else row_tallies(ops, block)[0]
 
     return rows.map(step, outputs=score_values(fit.solution))
 

@@ -83,13 +83,20 @@ class Estimates:
     @property
     def sigma(self) -> Array:
         df = self.real(self.df_resid)
-        return self.solution.residual_norm * (self.ops.xp.sqrt(df) / df)  # NaN when df is zero
+        return self.nan_where(df < 1, self.solution.residual_norm / self.ops.xp.sqrt(df + self.real(df == 0)))
 
     @property
     def noise(self) -> Array:
         """The standard deviation that scales the covariance."""
         noise = self.sigma if self.errors.sigma is None else self.errors.sigma
         return noise if self.errors.status is None else self.nan_where(self.has(NO_COVARIANCE), noise)
+
+    def times_noise(self, values: Array, axes: int) -> Array:
+        """`values`, with `axes` after the outcomes', times the noise. NaN stays out of derivatives."""
+        xp, noise = self.ops.xp, self.noise[(..., *[None] * axes)]
+        if not self.ops.is_traced(values):
+            return values * noise
+        return self.nan_where(xp.isnan(noise), values * xp.where(xp.isnan(noise), 1.0, noise))
 
     @property
     def untestable(self) -> Array:

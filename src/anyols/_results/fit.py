@@ -30,6 +30,7 @@ from anyols._results.report import report, warn_if_undefined
 from anyols._results.summary import summarise
 from anyols._results.table import Table
 from anyols._solver import Settings
+from anyols._status import FAILED
 
 
 @compiled
@@ -220,16 +221,18 @@ class Fit:
         with self._scope():
             matrix, value, several = hypotheses.read_restrictions(fit, c, value, "c")
             parts = hypotheses.contrast(fit, matrix, value)
-            warn_if_undefined(fit, parts[2] != parts[2], "test")
+            warn_if_undefined(fit, fit.ops.xp.isnan(parts[2]) & ~fit.has(FAILED)[..., None], "test")
             estimate, stderr, t, p, df = (self._present(a if several else a[..., 0], several) for a in parts)
         return Contrast(estimate, stderr, t, p, df, f"float{float_bits(fit.ops, matrix.dtype)}")
 
     def wald(self, R: Any, value: Any = 0) -> Wald:
         """The F test of R·β = `value`, under the fit's covariance. `R` has a row for each restriction."""
+        fit = self._estimates
         with self._scope():
-            matrix, value, _ = hypotheses.read_restrictions(self._estimates, R, value, "R")
-            statistic, p, df = (self._present(a, 0) for a in hypotheses.wald(self._estimates, matrix, value))
-            warn_if_undefined(self._estimates, statistic != statistic, "test")
+            matrix, value, _ = hypotheses.read_restrictions(fit, R, value, "R")
+            parts = hypotheses.wald(fit, matrix, value)
+            warn_if_undefined(fit, fit.ops.xp.isnan(parts[0]) & ~fit.has(FAILED), "test")
+            statistic, p, df = (self._present(part, 0) for part in parts)
         return Wald(statistic, p, (matrix.shape[0], df))
 
     def influence(self, X: Any, y: Any, weights: Any = None, *, by: Any = None) -> Influence:

@@ -55,6 +55,8 @@ def for_new_rows(
     if model.groups is None or by is None:
         _check_by(model, by)
         return formula(fit, rows)
+    if rows.length == 0:
+        return formula(fit.map(lambda part: part[(*[slice(None)] * len(rows.batch), 0, ...)]), rows)
     groups, unknown, unseen = _find(model.groups, rows, by)
     if unseen:
         warn(

@@ -9,9 +9,9 @@ from anyols._backends import Array, backend_of, compiled, pytree, static
 from anyols._inputs.arrays import as_array, beside
 from anyols._inputs.host import whole
 from anyols._inputs.options import check_level
+from anyols._masks import positive
 from anyols._results import coefficients, sandwich
 from anyols._results.estimates import Estimates
-from anyols._solver.conditioning import positive
 
 
 @pytree

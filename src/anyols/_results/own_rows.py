@@ -9,13 +9,14 @@ from anyols._covariance.estimator import Labels
 from anyols._covariance.scores import drift, score_values, standardise
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.labels import Codes
+from anyols._masks import flag, positive
 from anyols._results import sandwich
 from anyols._results.estimates import Estimates
 from anyols._results.grouped import by_group
 from anyols._results.report import raise_on_failure
 from anyols._rows import ArrayRows, Block, as_outcomes
 from anyols._solver import Solution
-from anyols._solver.conditioning import flag, positive
+from anyols._solver.passes import row_tallies
 from anyols._solver.settings import tolerances
 from anyols._status import FAILED, Status
 
@@ -97,7 +98,7 @@ def _moments(ops: Backend, block: Block, solution: Solution) -> tuple[Array, Arr
     if block.weights is None:
         count, weighted = ops.full((1,), residuals.shape[-1], residuals), design
     else:
-        count = ops.total(weights if block.frequency else ops.cast(weights != 0, residuals.dtype))
+        count = ops.total(row_tallies(ops, block)[0])[..., None]
         weighted = design * weights[..., None, :]
     gradient = ops.cross(residuals, weighted[..., 0, :, :])
     return count, ops.cross(weighted, design), gradient, ops.total(residuals * weights * residuals)

@@ -22,8 +22,17 @@ def _shifted_fit(ops: Backend, block: Block, fit: Estimates) -> Array:
     return shifted_fit(shifted_design(ops, block.X, fit.solution), fit.solution)
 
 
-def _error_block(ops: Backend, block: Block, fit: Estimates) -> Array:
-    return sandwich.standard_errors(fit, combine(fit.basis.mT, shifted_design(ops, block.X, fit.solution)).mT)
+def _error_block(ops: Backend, block: Block, fit: Estimates, new_row: bool) -> Array:
+    """The standard error of the fitted mean, or of a new observation about it."""
+    error = sandwich.standard_errors(
+        fit, combine(fit.basis.mT, shifted_design(ops, block.X, fit.solution)).mT
+    )
+    if not new_row:
+        return error
+    noise = fit.noise[..., None]
+    if block.weights is not None and not block.frequency:
+        noise = noise / ops.xp.sqrt(block.weights)[..., None, :]
+    return ops.xp.hypot(error, noise)
 
 
 def _outputs(fit: Estimates) -> int:
@@ -44,13 +53,7 @@ def residuals(fit: Estimates, rows: ArrayRows) -> Array:
 
 @compiled
 def interval(fit: Estimates, rows: ArrayRows, *, kind: str, level: float) -> tuple[Array, Array]:
-    ops, xp = fit.ops, fit.ops.xp
     scores = 0 if fit.errors.meat is None else math.prod(fit.solution.beta.shape)
-    error = rows.map(_error_block, fit, outputs=_outputs(fit) + scores)
-    if kind == "prediction":
-        noise = fit.noise[..., None]
-        if rows.weights is not None and not rows.frequency:
-            noise = noise / xp.sqrt(ops.cast(rows.weights, noise.dtype))[..., None, :]
-        error = xp.hypot(error, noise)
+    error = rows.map(_error_block, fit, kind == "prediction", outputs=_outputs(fit) + scores)
     limits = coefficients.interval(fit, predict(fit, rows), error, level)
     return limits[..., 0], limits[..., 1]

@@ -1,8 +1,8 @@
 """The one sandwich product. A direction is an estimate's row in the orthonormal basis of the design."""
 
 from anyols._backends import Array, compiled
+from anyols._masks import flag, nonnegative, positive
 from anyols._results.estimates import Estimates
-from anyols._solver.conditioning import flag, nonnegative, positive
 from anyols._solver.settings import tolerances
 from anyols._status import FAILED, NO_COVARIANCE, Status
 
@@ -12,17 +12,17 @@ def standard_errors(fit: Estimates, directions: Array) -> Array:
     ops, xp, meat = fit.ops, fit.ops.xp, fit.errors.meat
     lengths = ops.norm(directions)
     if meat is None:
-        return lengths * fit.noise[..., None]
+        return fit.times_noise(lengths, 1)
     unit = directions / positive(ops, lengths)[..., None]
     variance = ops.dot(unit @ meat, unit)
     undefined = (variance <= _rounding(fit, unit)) & ~fit.has(Status.PERFECT_FIT)[..., None]
     undefined = (undefined | _unidentified(fit, unit)) & (lengths != 0)
     root = xp.where(variance <= 0, 0.0, xp.sqrt(xp.where(variance <= 0, 1.0, variance)))
-    return fit.nan_where(undefined, lengths * root * fit.noise[..., None])
+    return fit.nan_where(undefined, fit.times_noise(lengths * root, 1))
 
 
 def covariance(fit: Estimates, directions: Array) -> Array:
-    scaled, meat = directions * fit.noise[..., None, None], fit.errors.meat
+    scaled, meat = fit.times_noise(directions, 2), fit.errors.meat
     if meat is None:
         return scaled @ scaled.mT
     product = scaled @ meat @ scaled.mT

@@ -12,10 +12,11 @@ from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.labels import Codes
 from anyols._inputs.options import check_count
 from anyols._results import Estimates, Fit, sandwich
+from anyols._results.report import warn
 from anyols._rolling import running, windows
 from anyols._rows import ArrayRows, amend, as_outcomes
 from anyols._solver import Settings, Solution
-from anyols._status import Status
+from anyols._status import InferenceWarning, Status
 
 
 def rolling_ols(
@@ -70,12 +71,20 @@ def rolling_ols(
         rows, ops = task.rows, task.rows.ops
         window, least = _check_window(window, min_nobs, rows, len(task.model.names))
         raise_on_bad_value(rows, task.model.names[intercept:])
+        groups = task.groups
+        if groups is not None and task.ungrouped is not None:  # they must not take a place in any window
+            groups = Codes(ops.xp.where(task.ungrouped, groups.count, groups.ids), groups.count + 1)
         separate = rows.outcomes_differ_in_rows()
         results = _roll(
-            rows.by_outcome() if separate else rows, task.groups, window, least, task.settings, covariance
+            rows.by_outcome() if separate else rows, groups, window, least, task.settings, covariance
         )
         fit = Estimates(*as_outcomes(ops, results, len(rows.batch), 1) if separate else results)
         fit = fit if fit.errors.meat is None else sandwich.with_status(fit)
+        if not ops.may_hold(~fit.has(Status.SHORT_WINDOW)):
+            warn(
+                f"No window has {least} rows in use, so every result is NaN. Lower min_nobs.",
+                InferenceWarning,
+            )
         return finish(task._replace(model=task.model._replace(rows=0, groups=None, windows=True)), fit)
 
 

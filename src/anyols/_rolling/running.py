@@ -15,9 +15,8 @@ from anyols._backends.portable import blocks, split_gram
 from anyols._inputs.labels import Codes
 from anyols._rows import ArrayRows, Block, partition, slot_of_each_row
 from anyols._solver import Settings, Solution
-from anyols._solver.conditioning import positive
-from anyols._solver.ladder import normal_equations
-from anyols._solver.passes import Shift, Tally
+from anyols._solver.normal_equations import normal_equations
+from anyols._solver.passes import Shift, Tally, as_count, row_tallies
 from anyols._solver.settings import tolerances
 
 
@@ -85,15 +84,8 @@ def _solve_tiles(
         xp.reshape(xp.take(sums, ops.asarray(places, later), axis=0), (width, width, -1)), -1, 0
     )
 
-    def tallied(weights: Array) -> Array:
-        if series.frequency:
-            return xp.stack([weights, xp.zeros_like(weights)])
-        return xp.stack([ops.cast(weights != 0, weights.dtype), xp.log(positive(ops, weights))])
-
-    counts = _window_sums(ops, [tallied(block.weights) for block in halves])
-    integer = ops.widest("int", later)
-    exact = not series.frequency or xp.iinfo(integer).bits == 64
-    tally = Tally(ops.cast(counts[0, :], integer) if exact else counts[0, :], counts[1, :])
+    counts = _window_sums(ops, [xp.stack(row_tallies(ops, block)) for block in halves])
+    tally = Tally(as_count(ops, counts[0, :], series.frequency), counts[1, :])
     shift = Shift(
         *(
             xp.reshape(

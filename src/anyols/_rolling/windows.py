@@ -13,10 +13,11 @@ import numpy as np
 from anyols._backends import Array, Backend, compiled, map_leaves
 from anyols._covariance import Covariance, Errors
 from anyols._inputs.labels import Codes
+from anyols._masks import flag, positive
 from anyols._rows import ArrayRows, at_positions, take_last
 from anyols._solver import Settings, Solution, solve
-from anyols._solver.conditioning import flag, positive
 from anyols._solver.derivatives import with_derivatives
+from anyols._solver.passes import as_count, row_tallies
 from anyols._status import FAILED, Status
 
 
@@ -141,11 +142,7 @@ def _pool(series: ArrayRows, order: Array, leaf: int, levels: int) -> tuple[_Poi
     block = dataclasses.replace(series, index=order).block(0, series.length)
     weights: Array = block.weights
     values = xp.concat([ops.cast(part, series.dtype) for part in (block.X, block.y)], axis=1)
-    tally = (
-        (weights, 0 * weights)
-        if series.frequency
-        else (ops.cast(weights != 0, series.dtype), xp.log(positive(ops, weights)))
-    )
+    tally = row_tallies(ops, block)
     layers = [_Points(xp.where(weights[:, None] == 0, 0.0, values), weights, xp.stack(tally, axis=1))]
     for _ in range(levels):
         runs = layers[-1].weights.shape[0] // leaf
@@ -185,11 +182,9 @@ def _compress(ops: Backend, nodes: _Points) -> _Points:
 
 def _recounted(series: ArrayRows, solution: Solution, tally: Array) -> Solution:
     """`solution` with the rows counted, not the points."""
-    ops, xp, integer = series.ops, series.ops.xp, solution.nobs.dtype
-    exact = not series.frequency or xp.iinfo(integer).bits == 64
-    nobs, rank = (
-        ops.cast(count, integer if exact else series.dtype) for count in (tally[:, :1], solution.rank)
-    )
+    ops = series.ops
+    nobs = as_count(ops, tally[:, :1], series.frequency)
+    rank = ops.cast(solution.rank, nobs.dtype)
     either = int(Status.NO_DEGREES_OF_FREEDOM | Status.PERFECT_FIT)
     saturated = (nobs <= rank) & (solution.status & int(FAILED) == 0)
     perfect = ~saturated & (solution.status & either != 0)

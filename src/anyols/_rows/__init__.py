@@ -2,7 +2,8 @@
 
 from anyols._rows.batches import amend, as_outcomes, at_positions, in_parts, spans_of
 from anyols._rows.groups import Partition, partition, slot_of_each_row
-from anyols._rows.memory import ArrayRows, take_last
+from anyols._rows.memory import ArrayRows
+from anyols._rows.ordering import renumber, sort_by, take_last
 from anyols._rows.source import Block, Rows
 
 __all__ = [
@@ -15,7 +16,9 @@ __all__ = [
     "at_positions",
     "in_parts",
     "partition",
+    "renumber",
     "slot_of_each_row",
+    "sort_by",
     "spans_of",
     "take_last",
 ]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from anyols._backends import Array, Backend, backend_of, pytree, static
+from anyols._rows.ordering import take_last
 from anyols._rows.source import Block
 
 T = TypeVar("T")
@@ -213,18 +214,6 @@ class ArrayRows:
                     missing, invalid = missing | nan, invalid | infinite
             weights = xp.where(missing & ~invalid, 0.0, weights)
         return Block(X, y, weights, start, self.frequency)
-
-
-def take_last(ops: Backend, values: Array, index: Array) -> Array:
-    """`values` at `index` along the last axis, with the other axes broadcast against each other."""
-    xp = ops.xp
-    axes = max(values.ndim, index.ndim)
-    values, index = (a[(*[None] * (axes - a.ndim), ...)] for a in (values, index))
-    if math.prod(index.shape[:-1]) == 1:
-        return xp.take(values, xp.reshape(index, (-1,)), axis=axes - 1)
-    shape = tuple(b if a == 1 else a for a, b in zip(values.shape[:-1], index.shape[:-1], strict=True))
-    values, index = (xp.broadcast_to(a, (*shape, a.shape[-1])) for a in (values, index))
-    return xp.take_along_axis(values, index, axis=-1)
 
 
 def _count_partial_rows(ops: Backend, block: Block) -> Array:

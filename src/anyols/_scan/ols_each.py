@@ -56,7 +56,7 @@ def ols_each(
     --------
     >>> G = np.array([[0, 2], [1, 0], [2, 1], [1, 1], [0, 0]], "int8")
     >>> anyols.ols_each(G, [0.1, 1.2, 1.9, 0.8, 0.0]).pvalues.round(3)
-    array([0.003, 0.863])
+    array([0.003, 0.856])
     """
     covariance, intercept, names = (
         choose_covariance(cov),
@@ -93,9 +93,17 @@ def ols_each(
         )
         eps = storage_eps(given, task.rows.eps)
         eps = eps * (X.shape[-1] // len(eps)) + storage_eps(G, task.rows.eps)
+        inputs = task.rows, G
+        rows, G = ops.stop_gradient(inputs)
+        task = task._replace(rows=rows)
         columns = _scan(task, G, covariance, task.settings._replace(x_eps=eps), quiet=empty)
         _report(task, G, columns)
+        columns = ops.differentiable(columns, inputs, _no_derivative)
     return Scan(columns, task.model.outcome_axis, kind, None if names is None else tuple(map(str, names)))
+
+
+def _no_derivative(inputs: Any, columns: Columns) -> Columns:
+    raise TypeError("ols_each is not differentiable. Use ols on a batch of designs.")
 
 
 def _read_covariates(G: Array, covariates: Any) -> Array:

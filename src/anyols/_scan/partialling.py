@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 from anyols._backends import Array, Backend, compiled, map_leaves
 from anyols._covariance.scores import score_values, standardise
+from anyols._masks import flag, nonnegative, positive
 from anyols._results import Estimates
 from anyols._rows import ArrayRows, Block
 from anyols._scan.result import Columns
 from anyols._solver import Settings
-from anyols._solver.conditioning import flag, nonnegative, positive
+from anyols._solver.passes import row_tallies
 from anyols._solver.settings import OFFSET_FLOOR, ROUNDING_UNITS, tolerances
 from anyols._status import Status
 
@@ -125,7 +126,7 @@ def _own_rows(ops: Backend, block: Block, q: int) -> tuple[Array, Array, Array, 
     xp, z = ops.xp, block.y.mT
     weights = xp.ones_like(z[0, :]) if block.weights is None else block.weights
     weighted, k = z * weights, z.shape[0] - q
-    counts = weights if block.frequency else ops.cast(weights != 0, z.dtype)
+    counts = row_tallies(ops, block._replace(weights=weights))[0]
     pairs = [z[i:, :] * weighted[i, :] for i in range(q)]
     sums = ops.cross(
         ops.cast(~xp.isnan(block.X), z.dtype).mT,

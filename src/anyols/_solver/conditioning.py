@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from anyols._backends import Array, Backend, Gram
+from anyols._masks import all_finite, flag, nonnegative, positive
 from anyols._rows import Rows
 from anyols._solver import passes
 from anyols._solver.passes import Shift
@@ -106,24 +107,6 @@ def unshifted(ops: Backend, moments: Moments) -> Moments:
 
 def origin(ops: Backend, like: Shift) -> Shift:
     return Shift(ops.xp.zeros_like(like.x), ops.xp.zeros_like(like.y))
-
-
-def flag(ops: Backend, condition: Array, status: Status) -> Array:
-    return ops.cast(condition, ops.xp.int32) * int(status)
-
-
-def nonnegative(ops: Backend, values: Array) -> Array:
-    return ops.xp.where(values < 0, 0.0, values)
-
-
-def positive(ops: Backend, values: Array) -> Array:
-    """`values`, with one in place of zero, to divide by."""
-    return ops.xp.where(values == 0, 1.0, values)
-
-
-def all_finite(ops: Backend, *vectors: Array) -> Array:
-    xp = ops.xp
-    return xp.all(xp.isfinite(xp.concat(vectors, axis=-1)), axis=-1)
 
 
 def _in_range(ops: Backend, moments: Moments) -> Array:

@@ -5,11 +5,11 @@ solution of any nearby data. It is well conditioned, so its derivatives of every
 """
 
 from anyols._backends import Array, Backend, Gram
+from anyols._masks import positive
 from anyols._rows import Block, Rows
-from anyols._solver.conditioning import positive
 from anyols._solver.estimate import unshift
 from anyols._solver.fitted import aliased_of
-from anyols._solver.passes import Shift, combine
+from anyols._solver.passes import Shift, combine, row_tallies
 from anyols._solver.solution import Solution
 
 
@@ -51,5 +51,5 @@ def _products(
     if weights is not None:
         weights = xp.where(weights == 0, 0.0, weights)  # an absent row has no derivative
         weighted, squares = u * weights[..., None, :], squares * weights[..., None, :]
-        log_weight = log_weight if block.frequency else ops.total(xp.log(positive(ops, weights)))
+        log_weight = ops.total(row_tallies(ops, block._replace(weights=weights))[1])
     return Gram(ops.cross(weighted, u), ops.cross(residuals, weighted), ops.total(squares)), log_weight

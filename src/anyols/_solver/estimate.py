@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from anyols._backends import Array, Backend
-from anyols._solver.conditioning import nonnegative
+from anyols._masks import nonnegative
 from anyols._solver.passes import Shift
 
 

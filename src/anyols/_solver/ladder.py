@@ -11,16 +11,18 @@ import math
 from typing import NamedTuple
 
 from anyols._backends import Array, Backend, Gram, compiled
+from anyols._masks import flag, positive
 from anyols._rows import Rows
 from anyols._solver import conditioning, passes, rank
-from anyols._solver.conditioning import Moments, Norms, flag, positive
+from anyols._solver.conditioning import Moments, Norms
 from anyols._solver.derivatives import with_derivatives
 from anyols._solver.estimate import Estimate, corrected, kept_basis, unshift
 from anyols._solver.householder import householder
+from anyols._solver.normal_equations import normal_equations
 from anyols._solver.passes import Shift, Tally
 from anyols._solver.refinement import misses_target, refine
-from anyols._solver.settings import OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
-from anyols._solver.solution import Solution
+from anyols._solver.settings import Settings, tolerances
+from anyols._solver.solution import Solution, assemble
 from anyols._status import Status
 
 _MOST_PASSES = 10
@@ -53,34 +55,6 @@ def _first_rung(rows: Rows, *, settings: Settings) -> tuple[Solution, Array, _Fi
     shift = conditioning.guess_shift(rows)
     first = _FirstPass(shift, *rows.sweep(passes.shifted_gram, shift, gram_only=True))
     return *normal_equations(rows.ops, *first, settings, tolerances(rows.ops, rows.dtype).harmless), first
-
-
-def normal_equations(
-    ops: Backend, shift: Shift, gram: Gram, tally: Tally, settings: Settings, most_growth: float
-) -> tuple[Solution, Array]:
-    """Solve from cross-products, and say for which problems that is doubtful."""
-    xp, tol = ops.xp, tolerances(ops, gram.xx.dtype)
-
-    # A column that is in range and far above its own rounding needs no closer look.
-    diagonal = xp.linalg.diagonal(gram.xx)
-    squares = xp.concat([diagonal[..., 1:], gram.yy], axis=-1)
-    rounding = max(2 * ROUNDING_UNITS * max(*settings.x_eps, settings.y_eps), OFFSET_FLOOR)
-    floor = xp.concat(shift, axis=-1) ** 2 * (diagonal[..., :1] * (rounding**2 / tol.cancellation))
-    plain = xp.all((squares > floor + tol.tiny) & (squares < tol.huge), axis=-1)
-
-    if not settings.intercept:
-        gram, shift = conditioning.without_ones(gram, shift), conditioning.origin(ops, shift)
-        diagonal = xp.linalg.diagonal(gram.xx)
-    basis, growth = ops.factor(gram.xx)
-    along = gram.yx @ basis
-    beta = along @ basis.mT
-    rss = gram.yy - ops.dot(along, along)
-    cancelled = gram.yy + ops.dot(beta * diagonal[..., None, :], beta)
-    sound = plain & (growth < most_growth) & xp.all(rss > tol.cancellation * cancelled, axis=-1)
-
-    full_rank = ops.full(growth.shape, basis.shape[-1], rss, tally.nobs.dtype)
-    fine = full_rank, ops.full(diagonal.shape, 0, rss, xp.int32), ops.full(rss.shape, 0, rss, xp.int32)
-    return _solution(shift, basis, beta, unshift(ops, beta, shift), xp.sqrt(rss), tally, *fine), ~sound
 
 
 @compiled
@@ -131,7 +105,7 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
     status = xp.where(alive[..., None], verdict, status[..., None])
     results = (estimate.basis, estimate.beta, coef, estimate.residual_norm)
     results = ops.select(alive, results, tuple(xp.full_like(part, math.nan) for part in results))
-    return _solution(shift, *results, first.tally, kept, columns, status)
+    return assemble(shift, *results, first.tally, kept, columns, status)
 
 
 def _model_moments(
@@ -212,30 +186,3 @@ def _verdict(
     for bit in (Status.ALIASED, Status.NEARLY_COLLINEAR, Status.CONSTANT_COLUMN, Status.LARGE_OFFSET):
         status = status | xp.max(columns & int(bit), axis=-1, keepdims=True)
     return status
-
-
-def _solution(
-    shift: Shift,
-    basis: Array,
-    beta: Array,
-    coef: Array,
-    residual_norm: Array,
-    tally: Tally,
-    kept: Array,
-    columns: Array,
-    status: Array,
-) -> Solution:
-    """Give what the outcomes share an outcome axis of length one."""
-    return Solution(
-        x_shift=shift.x[..., None, :],
-        y_shift=shift.y,
-        basis=basis[..., None, :, :],
-        beta=beta,
-        coef=coef,
-        residual_norm=residual_norm,
-        nobs=tally.nobs[..., None],
-        rank=kept[..., None],
-        log_weight=tally.log_weight[..., None],
-        column_status=columns[..., None, :],
-        status=status,
-    )

@@ -21,18 +21,27 @@ class Tally(NamedTuple):
 
 def shifted_gram(ops: Backend, block: Block, shift: Shift) -> tuple[Gram, Tally]:
     """The first pass: cross-products of [1, X - shift] and y - shift, and a count of the rows."""
-    xp, weights = ops.xp, block.weights
-    gram = ops.gram(block.X, block.y, weights, shift.x, shift.y)
-    batch, integer = shift.x.shape[:-1], ops.widest("int", shift.x)
-    if weights is None:
-        return gram, Tally(ops.full(batch, block.X.shape[-2], shift.x, integer), ops.full(batch, 0, shift.x))
+    gram, batch = ops.gram(block.X, block.y, block.weights, shift.x, shift.y), shift.x.shape[:-1]
+    if block.weights is None:
+        nobs = ops.full(batch, block.X.shape[-2], shift.x, ops.widest("int", shift.x))
+        return gram, Tally(nobs, ops.full(batch, 0, shift.x))
+    counts, logs = row_tallies(ops, block)
+    return gram, Tally(ops.xp.sum(as_count(ops, counts, block.frequency), axis=-1), ops.total(logs))
+
+
+def row_tallies(ops: Backend, block: Block) -> tuple[Array, Array]:
+    """How many observations each row of a weighted block is, and the log of its precision."""
+    weights: Array = block.weights
     if block.frequency:
-        # Counts can pass 2³¹ on any number of rows, so without int64 they are kept as floats.
-        counts = ops.cast(weights, integer) if xp.iinfo(integer).bits == 64 else weights
-        return gram, Tally(xp.sum(counts, axis=-1), ops.full(batch, 0, shift.x))
-    absent = weights == 0
-    nobs = weights.shape[-1] - ops.cast(xp.count_nonzero(absent, axis=-1), integer)
-    return gram, Tally(nobs, ops.total(xp.log(weights + ops.cast(absent, weights.dtype))))
+        return weights, ops.xp.zeros_like(weights)
+    counts = ops.cast(weights != 0, weights.dtype)
+    return counts, ops.xp.log(weights + (1 - counts))
+
+
+def as_count(ops: Backend, counts: Array, frequency: bool) -> Array:
+    """Integers; but frequencies can pass 2³¹ on any number of rows, so without int64 they stay floats."""
+    integer = ops.widest("int", counts)
+    return counts if frequency and ops.xp.iinfo(integer).bits < 64 else ops.cast(counts, integer)
 
 
 def combine(matrix: Array, x: Array) -> Array:

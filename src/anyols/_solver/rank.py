@@ -4,7 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from anyols._backends import Array, Backend
-from anyols._solver.conditioning import Norms, flag, nonnegative, positive
+from anyols._masks import flag, nonnegative, positive
+from anyols._solver.conditioning import Norms
 from anyols._solver.settings import NEARLY_COLLINEAR, OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
 from anyols._status import Status
 

@@ -9,8 +9,9 @@ import math
 from typing import NamedTuple
 
 from anyols._backends import Array, Backend
+from anyols._masks import all_finite, positive
 from anyols._rows import Block, Rows
-from anyols._solver.conditioning import Norms, all_finite, origin, positive
+from anyols._solver.conditioning import Norms, origin
 from anyols._solver.estimate import Estimate, corrected, kept_basis, unshift
 from anyols._solver.passes import Shift
 from anyols._solver.settings import tolerances

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from anyols._backends import Array
+from anyols._solver.passes import Shift, Tally
 
 
 class Solution(NamedTuple):
@@ -26,3 +27,30 @@ class Solution(NamedTuple):
     log_weight: Array  # (...) sum of the logs of the weights
     column_status: Array  # (..., q)
     status: Array  # (...)
+
+
+def assemble(
+    shift: Shift,
+    basis: Array,
+    beta: Array,
+    coef: Array,
+    residual_norm: Array,
+    tally: Tally,
+    kept: Array,
+    columns: Array,
+    status: Array,
+) -> Solution:
+    """Give what the outcomes share an outcome axis of length one."""
+    return Solution(
+        x_shift=shift.x[..., None, :],
+        y_shift=shift.y,
+        basis=basis[..., None, :, :],
+        beta=beta,
+        coef=coef,
+        residual_norm=residual_norm,
+        nobs=tally.nobs[..., None],
+        rank=kept[..., None],
+        log_weight=tally.log_weight[..., None],
+        column_status=columns[..., None, :],
+        status=status,
+    )

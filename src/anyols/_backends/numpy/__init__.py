@@ -1,0 +1,1 @@
+"""The tuned NumPy backend."""

@@ -1,0 +1,23 @@
+"""Choices made element by element, in place of branches, so that they batch and compile."""
+
+from anyols._backends import Array, Backend
+from anyols._status import Status
+
+
+def flag(ops: Backend, condition: Array, status: Status) -> Array:
+    """The bits of `status` where `condition` holds."""
+    return ops.cast(condition, ops.xp.int32) * int(status)
+
+
+def nonnegative(ops: Backend, values: Array) -> Array:
+    return ops.xp.where(values < 0, 0.0, values)
+
+
+def positive(ops: Backend, values: Array) -> Array:
+    """`values`, with one in place of zero, to divide by."""
+    return ops.xp.where(values == 0, 1.0, values)
+
+
+def all_finite(ops: Backend, *vectors: Array) -> Array:
+    xp = ops.xp
+    return xp.all(xp.isfinite(xp.concat(vectors, axis=-1)), axis=-1)
