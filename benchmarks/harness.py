@@ -12,8 +12,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-import anyols
-
 BACKENDS = ("numpy", "cupy", "jax")
 
 
@@ -139,7 +137,7 @@ def disagreement(backend, ours, theirs, compared):
 def run(suite, cases, backend, only, quick):
     print(f"\n{suite} on {backend.name}, {backend.hardware}. Ratios are the peer's time over ours.\n")
     print("| Case | ms | First call, ms | Floor, ms | Extra memory | Peers |\n" + "| --- " * 6 + "|")
-    warnings.simplefilter("ignore", anyols.RankWarning)
+    warnings.simplefilter("ignore")  # of the dummy trap, from us and from the peers
     for name, build in cases:
         if only not in name:
             continue

@@ -23,10 +23,7 @@ def is_device_array(value: object) -> bool:
 
 def backend_of(array: Array) -> Backend:
     """The backend of `array`. Whatever belongs to no other library is host data, for NumPy."""
-    kind = type(array)
-    if kind not in _by_type:
-        _by_type[kind] = _choose(array)
-    return _by_type[kind]
+    return _by_type.get(type(array)) or _by_type.setdefault(type(array), _choose(array))
 
 
 def _choose(array: Array) -> Backend:

@@ -38,6 +38,14 @@ class JaxBackend(Backend):
     def widest(self, kind: str, like: Array) -> Any:
         return jax.dtypes.canonicalize_dtype(f"{kind}64")
 
+    def admit(self, array: Array) -> Array:
+        if not self.is_traced(array) and not array.is_fully_replicated:
+            raise ValueError(
+                "Arrays sharded over several devices are not supported: their rows would be gathered. "
+                "Put the data on one device with jax.device_put."
+            )
+        return array
+
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 

@@ -17,6 +17,7 @@ BlockStep: TypeAlias = Callable[[Any, int], T]
 """A function of the first row and the number of rows of a block."""
 
 _RUN = 1024
+_BLOCKED = 8  # from this many columns, libraries add in blocks of their own
 _PANEL_COLUMNS = 200
 
 
@@ -240,8 +241,9 @@ class Backend:
         """`a @ b.mT` along a long last axis. It adds short runs, since some libraries sum in sequence."""
         xp = self.xp
         length = a.shape[-1]
-        run = max(_RUN, 8 * min(a.shape[-2], b.shape[-2]))
-        if length < 4 * run:
+        thin = min(a.shape[-2], b.shape[-2])
+        run = max(_RUN, 8 * thin)
+        if length < 4 * run or (thin >= _BLOCKED and a.dtype != xp.float32):
             return a @ b.mT
         whole = length - length % run
 

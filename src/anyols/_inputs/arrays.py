@@ -68,10 +68,12 @@ def storage_eps(array: Array, working_eps: float) -> tuple[float, ...]:
     """The relative precision of `array` once it is in the working type; for each column if they differ."""
     ops = backend_of(array)
     dtypes = array.column_dtypes if isinstance(array, LazyMatrix) else ()
-    each = tuple(max(_eps(ops, dtype), working_eps) for dtype in dtypes or (array.dtype,))
+    if not dtypes:
+        return (max(_eps(ops, array.dtype), working_eps),)
+    each = tuple(max(_eps(ops, dtype), working_eps) for dtype in dtypes)
     return each if len(set(each)) > 1 else each[:1]
 
 
-@functools.cache
+@functools.lru_cache(None, typed=True)
 def _eps(ops: Backend, stored: Any) -> float:
     return float(ops.xp.finfo(stored).eps) if float_bits(ops, stored) else 0.0

@@ -40,6 +40,8 @@ def whole(array: Any) -> Any:
 def column_labels(value: Any) -> tuple[Any, ...] | None:
     """The column labels of a pandas, polars or pyarrow table; None for anything else."""
     kind = type(value)
+    if kind is np.ndarray:
+        return None
     if hasattr(kind, "collect") and hasattr(kind, "columns"):
         raise TypeError(f"A {kind.__name__} has no rows yet. Call .collect() on it first.")
     if hasattr(kind, "column_names"):
@@ -144,11 +146,14 @@ def from_columns(columns: Sequence[np.ndarray]) -> LazyMatrix:
 
 def check_indexes(**arguments: Any) -> None:
     """Refuse pandas objects whose rows would be paired by position against their labels."""
-    values = [
-        (name, value if hasattr(value, "iloc") else getattr(value, "ids", None))
-        for name, value in arguments.items()
-    ]
-    indexed = [(name, value.index) for name, value in values if value is not None and hasattr(value, "iloc")]
+    indexed = []
+    for name, value in arguments.items():
+        if value is not None and type(value) is not np.ndarray:
+            value = (
+                value if hasattr(value, "iloc") else getattr(value, "ids", None)
+            )  # Codes wrap their labels
+            if hasattr(value, "iloc"):
+                indexed.append((name, value.index))
     for name, index in indexed[1:]:
         if not index.equals(indexed[0][1]):
             first = indexed[0][0]

@@ -83,6 +83,8 @@ class Estimates:
     @property
     def sigma(self) -> Array:
         df = self.real(self.df_resid)
+        if not self.ops.may_hold(df < 1):
+            return self.solution.residual_norm / self.ops.xp.sqrt(df)
         return self.nan_where(df < 1, self.solution.residual_norm / self.ops.xp.sqrt(df + self.real(df == 0)))
 
     @property

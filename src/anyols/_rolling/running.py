@@ -78,7 +78,7 @@ def _solve_tiles(
     width = sides[0].columns.shape[0]
 
     pairs = list(itertools.combinations_with_replacement(range(width), 2))
-    sums = _window_sums(ops, [_products(ops, side, side.weights, width) for side in sides])
+    sums = _window_sums(ops, [_products(ops, *side) for side in sides])
     places = [pairs.index((min(i, j), max(i, j))) for i in range(width) for j in range(width)]
     matrix = xp.moveaxis(
         xp.reshape(xp.take(sums, ops.asarray(places, later), axis=0), (width, width, -1)), -1, 0
@@ -126,10 +126,10 @@ def _side(ops: Backend, block: Block, anchor: Shift) -> _Side:
     return _Side(xp.stack(xp.unstack(columns, axis=1)), weights)
 
 
-def _products(ops: Backend, side: _Side, weights: Array, width: int) -> Array:
+def _products(ops: Backend, columns: Array, weights: Array) -> Array:
     """Weighted products of each pair of the columns, in the order of `combinations_with_replacement`."""
-    weighted = side.columns * weights
-    return ops.xp.concat([side.columns[i:, ...] * weighted[i, ...] for i in range(width)], axis=0)
+    weighted = columns * weights
+    return ops.xp.concat([columns[i:, ...] * weighted[i, ...] for i in range(columns.shape[0])], axis=0)
 
 
 def _window_sums(ops: Backend, values: list[Array]) -> Array:
@@ -149,29 +149,20 @@ def _meat(
     beta, basis = solution.beta[:, outcome, :], solution.basis[:, 0, ...]
     if beta.shape[-1] < q:  # without an intercept, the ones carry the shift
         constant = ops.dot(beta, shift.x) - shift.y[:, outcome]
-        beta, basis = (
-            xp.concat([constant[:, None], beta], axis=1),
-            xp.concat([shift.x[:, None, :] @ basis, basis], axis=1),
-        )
-    sigma = solution.residual_norm[:, outcome] / xp.sqrt(
-        ops.cast(solution.nobs - solution.rank, beta.dtype)[:, 0]
-    )
+        beta = xp.concat([constant[:, None], beta], axis=1)
+        basis = xp.concat([shift.x[:, None, :] @ basis, basis], axis=1)
+    df = ops.cast(solution.nobs - solution.rank, beta.dtype)[:, 0]
+    sigma = solution.residual_norm[:, outcome] / xp.sqrt(df)
     v = xp.concat([-beta.mT, xp.ones_like(sigma)[None, :]], axis=0) / sigma
     pairs = list(itertools.combinations_with_replacement(range(q + 1), 2))
     squares = xp.stack([v[i, :] * v[j, :] * (1 + (i != j)) for i, j in pairs])
 
     products = []
     for side in sides:
-        own = side._replace(
-            columns=xp.concat([side.columns[:q, ...], side.columns[q + outcome, ...][None, ...]], axis=0)
-        )
-        ones = xp.ones_like(own.weights)
-        products.append(
-            (
-                _products(ops, own, own.weights, q + 1),
-                _products(ops, own, ones if series.frequency else own.weights, q + 1),
-            )
-        )
+        z = xp.concat([side.columns[:q, ...], side.columns[q + outcome, ...][None, ...]], axis=0)
+        weighted = _products(ops, z, side.weights)
+        # A count enters the meat once, and a precision twice.
+        products.append((weighted, _products(ops, z, 1.0) if series.frequency else weighted))
     entries, sizes = {}, []
     for place, (a, b) in enumerate(pairs):
         if b < q:

@@ -74,11 +74,13 @@ def _some(
     error = xp.sqrt(nonnegative(ops, remaining) / df / left)
     rounding = max(2 * ROUNDING_UNITS * max(settings.x_eps), OFFSET_FLOOR) ** 2 / tol.cancellation
     squares, weight = squares[:, None], _total_weight(part)
-    sound = (squares * growth < tol.growth * left) & (
-        left > tol.tiny + rounding * weight * shift[:, None] ** 2
-    )
+    in_range = (left > tol.tiny + rounding * weight * shift[:, None] ** 2) & (squares < tol.huge)
+    cancelled = base.real(base.df_resid) + slope * squares * slope
     sound = (
-        sound & (squares < tol.huge) & (remaining > tol.cancellation * (base.real(base.df_resid))) & (df > 0)
+        in_range
+        & (squares * growth < tol.growth * left)
+        & (remaining > tol.cancellation * cancelled)
+        & (df > 0)
     )
     constant = squares == 0 if settings.intercept else xp.zeros_like(sound)
     constant = constant & (part.X.dtype != part.dtype or xp.abs(shift[:, None]) > tol.tiny**0.5) & (df >= 0)
@@ -106,9 +108,8 @@ def _shift(part: ArrayRows) -> Array:
     known = xp.isfinite(sample)
     top = xp.max(xp.where(known, sample, -math.inf), axis=0)
     top = xp.where(xp.isfinite(top), top, 0.0)
-    return top + xp.sum(xp.where(known, sample - top, 0.0), axis=0) / positive(
-        ops, xp.sum(ops.cast(known, part.dtype), axis=0)
-    )
+    count = positive(ops, xp.sum(ops.cast(known, part.dtype), axis=0))
+    return top + xp.sum(xp.where(known, sample - top, 0.0), axis=0) / count
 
 
 def _products(ops: Backend, block: Block, shift: Array, drop: bool) -> tuple[Array, Array]:

@@ -40,10 +40,8 @@ def misses_target(ops: Backend, estimate: Estimate, shift: Shift, x: Norms, y: N
     per_row = ops.norm(beta * x.shifted[..., None, :]) + y.shifted + condition * estimate.residual_norm
     # Errors of single rows average out; those of the last correction do not.
     noise = per_row / xp.sqrt(ops.cast(nobs, beta.dtype))[..., None] + estimate.moved
-    error = (
-        noise[..., None]
-        * ops.norm(unshift(ops, basis.mT, shift._replace(y=0 * basis[..., 0])).mT)[..., None, :]
-    )
+    bread = unshift(ops, basis.mT, shift._replace(y=xp.zeros_like(basis[..., 0]))).mT
+    error = noise[..., None] * ops.norm(bread)[..., None, :]
     coef = unshift(ops, beta, shift)
     if beta.shape[-1] > shift.x.shape[-1]:
         cancelled = xp.abs(shift.y) + ops.norm(beta[..., 1:] * shift.x[..., None, :])
