@@ -152,7 +152,7 @@ def check_indexes(**arguments: Any) -> None:
             value = (
                 value if hasattr(value, "iloc") else getattr(value, "ids", None)
             )  # Codes wrap their labels
-            if hasattr(value, "iloc"):
+            if value is not None and hasattr(value, "iloc"):
                 indexed.append((name, value.index))
     for name, index in indexed[1:]:
         if not index.equals(indexed[0][1]):
