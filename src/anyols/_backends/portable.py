@@ -207,10 +207,10 @@ class Backend:
         """The positions that sort non-negative integers along the last axis, keeping ties in order."""
         return self.xp.argsort(keys, axis=-1, stable=True)
 
-    def join(self, parts: list[T]) -> T:
+    def join(self, parts: list[T], axis: int = -1) -> T:
         if len(parts) == 1:
             return parts[0]
-        return map_leaves(lambda *leaves: self.xp.concat(leaves, axis=-1), *parts)
+        return map_leaves(lambda *leaves: self.xp.concat(leaves, axis=axis), *parts)
 
     # Work on one block
 

@@ -50,7 +50,7 @@ class Estimates:
             return formula(self)
         lead = [slice(None)] * axis
         parts = ops.each(lambda span: formula(self.map(lambda part: part[(*lead, span, ...)])), spans)
-        return map_leaves(lambda *leaves: ops.xp.concat(leaves, axis=axis), *parts)
+        return ops.join(list(parts), axis)
 
     def has(self, status: Status) -> Array:
         return (self.status & int(status)) != 0
@@ -112,6 +112,11 @@ class Estimates:
     @property
     def factor(self) -> Array:
         return fitted.factor_of(self.ops, self.solution)
+
+    @property
+    def terms_norm(self) -> Array:
+        """The size of the terms that make up the shifted fit, which sets the rounding of the residuals."""
+        return self.ops.norm(self.solution.beta * self.ops.norm(self.factor.mT))
 
     @property
     def bread(self) -> Array:

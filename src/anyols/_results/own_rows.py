@@ -78,7 +78,7 @@ def _differs(fit: Estimates, rows: ArrayRows) -> Array:
     """Whether the rows fail to give the fit's count, cross-products, normal equations or residuals."""
     ops, xp, solution = fit.ops, fit.ops.xp, fit.solution
     # With a residual norm and degrees of freedom of one, residuals come out in units of `size`.
-    size = positive(ops, ops.norm(solution.beta * ops.norm(fit.factor.mT)) + solution.residual_norm)
+    size = positive(ops, fit.terms_norm + solution.residual_norm)
     scaled = solution._replace(residual_norm=size, nobs=solution.rank + 1)
     count, gram, gradient, rss = rows.sweep(_moments, scaled, outputs=score_values(solution))
 

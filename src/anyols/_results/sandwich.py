@@ -99,7 +99,7 @@ def _floor_and_status(fit: Estimates) -> tuple[Array, Array]:
 def rounding_floor(fit: Estimates) -> Array:
     """The variance made by rounding residuals: row by row, and in step within clusters."""
     ops, solution = fit.ops, fit.solution
-    fitted = ops.norm(solution.beta * ops.norm(fit.factor.mT)) / positive(ops, solution.residual_norm)
+    fitted = fit.terms_norm / positive(ops, solution.residual_norm)
     tol = tolerances(ops, fitted.dtype)
     # Beyond `close`, the solver has corrected its coefficients from the residuals.
     close = tol.cancellation**-0.5

@@ -111,7 +111,7 @@ def _roll(
     errors_at = functools.partial(windows.errors_at, series, codes, window=window, covariance=covariance)
     everywhere, errors = ops.arange(series.length, codes.ids), None
 
-    if settings.method == "qr" or any(map(ops.is_traced, (series.X, series.y, series.weights, codes.ids))):
+    if settings.method == "qr" or series.traced or ops.is_traced(codes.ids):
         solution = solve_at(everywhere)
     else:
         summed = kind in (0, 1) and running.meat_pays(series, window)

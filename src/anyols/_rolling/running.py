@@ -60,7 +60,7 @@ def solve_all(
             tiles = slice(start, start + size)
             parts.append((later[tiles, :], None if length == batch.length else earlier[tiles, :]))
     results = ops.each(lambda part: _solve_tiles(series, *part, settings=settings, robust=robust), parts)
-    joined = map_leaves(lambda *leaves: xp.concat(leaves, axis=0), *results)
+    joined = ops.join(list(results), axis=0)
     if codes.count == 1:
         return map_leaves(lambda part: part[:n, ...], joined)
     slots = slot_of_each_row(ops, [later for later, _ in parts], n)

@@ -68,8 +68,7 @@ def solve_at(
             solve(points.take(index), settings),
             xp.sum(xp.where(index[..., None] < 0, 0.0, tally), axis=1),
         )
-        traced = any(map(ops.is_traced, (series.X, series.y, series.weights)))
-        return with_derivatives(_rows(series, bounds, at, window), solution) if traced else solution
+        return with_derivatives(_rows(series, bounds, at, window), solution) if series.traced else solution
 
     return at_positions(ops, compute, positions, length * width)
 
@@ -155,7 +154,7 @@ def _pool(series: ArrayRows, order: Array, leaf: int, levels: int) -> tuple[_Poi
             )
         )
     offsets = np.cumsum([layer.weights.shape[0] for layer in layers[:-1]]).tolist()
-    return map_leaves(lambda *leaves: xp.concat(leaves, axis=0), *layers), offsets
+    return ops.join(layers, axis=0), offsets
 
 
 def _compress(ops: Backend, nodes: _Points) -> _Points:

@@ -14,14 +14,14 @@ T = TypeVar("T")
 def in_parts(work: Callable[[ArrayRows], T], rows: ArrayRows, budget: int = 0) -> T:
     """`work(rows)`, in parts that bound memory and keep a hard problem's extra passes to its neighbours."""
     ops = rows.ops
-    if rows.X.ndim == 2 or any(map(ops.is_traced, (rows.X, rows.y, rows.weights))):
+    if rows.X.ndim == 2 or rows.traced:
         return work(rows)
     budget = budget or ops.batch_bytes(rows.work_bytes, rows.X)
     axis, spans = spans_of(rows.batch, rows.work_bytes, budget)
     if len(spans) == 1:
         return work(rows)
     parts = ops.each(lambda span: in_parts(work, rows.part(axis, span), budget), spans)
-    return map_leaves(lambda *leaves: ops.xp.concat(leaves, axis=axis), *parts)
+    return ops.join(list(parts), axis)
 
 
 def spans_of(batch: tuple[int, ...], total: int, budget: int) -> tuple[int, list[slice]]:

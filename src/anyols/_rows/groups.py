@@ -66,12 +66,10 @@ def _joined(ops: Backend, parts: list[T], order: Array, axis: int) -> T:
 
 def partition(ops: Backend, ids: Array, count: int, row_values: int, group_values: int) -> Partition:
     """Batches of about a block each, for work that makes so many values of a row and of a group."""
-    xp = ops.xp
     if ops.is_traced(ids):
         return _masks(ops, ids, count)
     with ops.eagerly():
-        order = ops.stable_order(ids)
-        edges = xp.searchsorted(xp.take(ids, order), ops.cast(ops.arange(count + 1, ids), ids.dtype))
+        order, edges = _sorted(ops, ids, count)
     bounds = ops.to_host(edges).astype(np.int64)
     sizes = np.diff(bounds)
     classes = np.ceil(np.log(np.maximum(sizes, 1)) / math.log(ops.size_ratio)).astype(np.int16)
@@ -85,14 +83,19 @@ def partition(ops: Backend, ids: Array, count: int, row_values: int, group_value
     return Partition(ops, order, bounds[:-1], sizes, batches)
 
 
+def _sorted(ops: Backend, ids: Array, count: int) -> tuple[Array, Array]:
+    """Row positions sorted by group, and the edges of the groups among them."""
+    xp, order = ops.xp, ops.stable_order(ids)
+    return order, xp.searchsorted(xp.take(ids, order), ops.cast(ops.arange(count + 1, ids), ids.dtype))
+
+
 def _masks(ops: Backend, ids: Array, count: int) -> Partition:
     """Traced labels fix no sizes, so any group may be as long as the data."""
-    xp, n = ops.xp, ids.shape[0]
+    n = ids.shape[0]
     if count * n > _MOST_MASKED:
         raise ValueError(
             f"by is traced, and its count times the rows is over the limit of {_MOST_MASKED:,}. "
             "Pass labels that are fixed outside jax.jit, or fit eagerly."
         )
-    order = ops.stable_order(ids)
-    edges = xp.searchsorted(xp.take(ids, order), ops.cast(ops.arange(count + 1, ids), ids.dtype))
+    order, edges = _sorted(ops, ids, count)
     return Partition(ops, order, edges[:-1], edges[1:] - edges[:-1], [Batch(np.arange(count), n)])

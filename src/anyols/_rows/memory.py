@@ -38,6 +38,10 @@ class ArrayRows:
         return float(self.ops.xp.finfo(self.dtype).eps)
 
     @property
+    def traced(self) -> bool:
+        return any(map(self.ops.is_traced, (self.X, self.y, self.weights)))
+
+    @property
     def length(self) -> int:
         return self.X.shape[-2] if self.index is None else self.index.shape[-1]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends import Array, backend_of, map_leaves
+from anyols._backends import Array, backend_of
 from anyols._covariance import Classical, Covariance, choose_covariance
 from anyols._covariance.estimator import Labels
 from anyols._fitting import Task, estimate, prepare
@@ -122,7 +122,7 @@ def _scan(task: Task, G: Array, covariance: Covariance, settings: Settings, quie
         y = whole(rows.y)
         each = (task._replace(rows=dataclasses.replace(rows, y=y[:, j : j + 1])) for j in range(y.shape[-1]))
         parts = [_scan(one, G, covariance, settings, quiet or j > 0) for j, one in enumerate(each)]
-        return map_leaves(lambda *leaves: xp.concat(leaves, axis=1), *parts)
+        return ops.join(parts, axis=1)
 
     base = estimate(rows, task.settings, Classical(), {})
     if not ops.is_traced(base.status):
