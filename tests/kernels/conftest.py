@@ -55,6 +55,6 @@ def device(request):
     if request.param == "emulator":
         return request.getfixturevalue("emulator")
     require_cupy()
-    from anyols._backends.cupy_backend import current_device
+    from anyols._backends.cupy.backend import current_device
 
     return current_device()

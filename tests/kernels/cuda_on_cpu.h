@@ -29,6 +29,10 @@ static Barrier block_barrier, warp_barriers[32];
 
 static void __syncthreads() { block_barrier.wait(blockDim.x); }
 
+static void __syncwarp() { warp_barriers[threadIdx.x / 32].wait(32); }
+
+static void atomicAdd(double* target, double value) { *target += value; }
+
 static double __shfl_sync(unsigned, double value, int lane) {
     static double slots[2][1024];
     Barrier& warp = warp_barriers[threadIdx.x / 32];

@@ -1,7 +1,6 @@
 """The CUDA kernels: compiled for each generation of card, and run on a GPU or an emulation of one."""
 
 import contextlib
-import functools
 
 import numpy as np
 import pytest
@@ -9,7 +8,10 @@ from libraries import host, require_cupy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anyols
+from anyols._backends import Frame, map_leaves
 from anyols._backends.cuda import launch
+from anyols._backends.frames import split_gram
+from anyols._backends.numpy.backend import NUMPY
 
 
 def cross_products(X, y, weights, x_shift, y_shift):
@@ -49,7 +51,7 @@ def test_gram(device, rng, n, p, k, dtype, weighted, layout):
         weights = rng.random(n) * (rng.random(n) < 0.8)
         X[weights == 0] = np.nan
     arguments = [None if a is None else xp.asarray(a) for a in (y, weights, *shifts)]
-    found = host(launch.gram_matrix(device, LAYOUTS[layout](xp, X), *arguments))
+    found = host(launch.gram(device, LAYOUTS[layout](xp, X), *arguments))
     expected = cross_products(X, y, weights, *shifts)
     assert_allclose(found, expected, rtol=0, atol=1e-14 * expected.max())
     assert_array_equal(found, found.T)
@@ -57,7 +59,7 @@ def test_gram(device, rng, n, p, k, dtype, weighted, layout):
 
 def test_gram_of_a_batch_that_shares_y(device, rng):
     arrays = [rng.random(shape) for shape in ((2, 3, 40, 3), (1, 1, 40, 1), (2, 1, 40), (2, 3, 3), (2, 3, 1))]
-    found = launch.gram_matrix(device, *map(device.xp.asarray, arrays))
+    found = launch.gram(device, *map(device.xp.asarray, arrays))
     arrays[1] = np.broadcast_to(arrays[1], (2, 3, 40, 1))
     assert_allclose(host(found), cross_products(*arrays), atol=1e-13)
 
@@ -75,28 +77,75 @@ def test_factor(device, rng, q):
     assert np.isnan(growth[2])
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-def test_gram_inside_jit_and_vmap(emulator, rng, weighted):
+@pytest.mark.parametrize("q", [1, 9, 70])
+def test_invert_triangle(device, rng, q):
+    upper = np.linalg.qr(rng.normal(size=(3, 2 * q, q)))[1]
+    found = launch.invert_triangle(device, device.xp.asarray(upper.mT.copy()).mT)
+    assert_allclose(host(found), np.linalg.inv(upper), atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "k", "intercept", "weighted", "layout"),
+    [
+        (1100, 3, 2, True, True, "fortran"),
+        (300, 33, 1, False, False, "packed"),
+        (70, 90, 1, True, True, "unaligned"),
+    ],
+)
+def test_projected_passes_equal_their_twins(device, rng, n, p, k, intercept, weighted, layout):
+    xp, q = device.xp, p + intercept
+    X, y, weights = rng.normal(size=(n, p)), rng.normal(size=(n, k)), None
+    frame = Frame(*(rng.random(shape) for shape in (p, k, (q, q), (k, q), k)))
+    frame = frame._replace(basis=np.triu(frame.basis))
+    if weighted:
+        weights = rng.random(n) * (rng.random(n) < 0.8)
+        X[weights == 0] = np.nan
+    ids = np.r_[np.arange(n // 2) // 20, rng.integers(0, 40, n - n // 2)]
+    on_host = X, y, weights, frame
+    given = device, LAYOUTS[layout](xp, X), *map_leaves(xp.asarray, on_host[1:])
+    pairs = [
+        *zip(
+            split_gram(np, host(launch.projected_gram(*given)), q),
+            NUMPY.projected_gram(*on_host),
+            strict=True,
+        ),
+        (launch.score_gram(*given, weighted and k > 1), NUMPY.score_gram(*on_host, weighted and k > 1)),
+        (launch.score_sums(*given, xp.asarray(ids), 41), NUMPY.score_sums(*on_host, ids, 41)),
+    ]
+    for found, expected in pairs:
+        assert_allclose(host(found), expected, rtol=0, atol=1e-14 * abs(expected).max())
+
+
+def test_kernel_inside_jit_vmap_and_grad(emulator, monkeypatch, rng):
     jax = pytest.importorskip("jax")
     from anyols._backends.cuda import xla
 
+    monkeypatch.setattr(xla, "PLATFORM", "cpu")
     X, y, w, x_shift, y_shift = (rng.random(s, "f") for s in ((2, 30, 3), (30, 1), 30, (2, 3), 1))
-    w = w if weighted else None
-    gram = functools.partial(xla.gram_matrix, enter=lambda *_: contextlib.nullcontext(emulator))
+    # A twin that differs from the kernel shows which of the two gave what.
+    job = launch.Job(launch.gram, lambda X, *_: jax.numpy.full((5, 5), X.sum()), (5, 5), lambda sums: sums)
+
+    def gram(*arguments):
+        return xla.call(job, arguments, lambda *_: contextlib.nullcontext(emulator))
+
     with jax.default_device(jax.devices("cpu")[0]):
         found = jax.jit(jax.vmap(gram, (0, None, None, 0, None)))(X, y, w, x_shift, y_shift)
+        slopes = jax.grad(lambda X: gram(X, y, w, x_shift[0], y_shift)[0, 0])(X[0])
     assert_allclose(found, cross_products(X, np.stack([y, y]), w, x_shift, y_shift), atol=1e-5)
+    assert_array_equal(slopes, np.ones((30, 3)))
 
 
 @pytest.mark.parametrize("architecture", [70, 80, 90, 100])
 @pytest.mark.parametrize(
     "source",
     [
-        launch.gram_source("float64", "float64", 32, 1, False, "packed")[0],
-        launch.gram_source("float32", "int64", 139, 4, True, "columns")[0],
-        launch.factor_source(launch.MOST_COLUMNS),
+        launch.gram_source("float64", "float64", 32, 1, "packed", launch.Sums())[0],
+        launch.gram_source("float32", "int64", 139, 4, "columns", launch.Sums(1, True, True))[0],
+        launch.gram_source("int8", "float64", 5, 1, "rows", launch.Sums(2, True, True, True))[0],
+        launch.factor_source(launch.MOST_COLUMNS)[0],
+        launch.invert_source(40),
     ],
-    ids=["gram", "widest gram", "factor"],
+    ids=["gram", "widest gram", "sums", "factor", "invert"],
 )
 def test_compiles(source, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="cuda-bindings is not installed")
@@ -111,9 +160,9 @@ def test_compiles(source, architecture):
 
 def test_every_width_fits_in_shared_memory():
     for p in range(1, launch.MOST_COLUMNS - 1):
-        _, rows = launch.gram_source("float64", "float64", p, 1, True, "packed")
+        _, rows = launch.gram_source("float64", "float64", p, 1, "packed", launch.Sums())
         padded = -(-(p + 2) // 8) * 8
-        assert 8 * (max(rows * (padded + 4), (rows + 4) * padded) + rows + p + 1) <= 48 * 1024
+        assert 8 * (max(rows * (padded + 4), (rows + 4) * padded) + 2 * rows + 2 * p + 3) <= 48 * 1024
 
 
 @pytest.mark.parametrize("kernels", ["0", "1"])

@@ -1,12 +1,14 @@
 """Primitives that the array API lacks or runs slowly. Only this package knows which library is in use."""
 
 from anyols._backends.dispatch import backend_of, compiled, is_device_array
-from anyols._backends.portable import Array, Backend, Gram
+from anyols._backends.frames import Array, Frame, Gram
+from anyols._backends.portable import Backend
 from anyols._backends.trees import map_leaves, pytree, static
 
 __all__ = [
     "Array",
     "Backend",
+    "Frame",
     "Gram",
     "backend_of",
     "compiled",

@@ -7,7 +7,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from anyols._backends.portable import Array, Backend
+from anyols._backends.frames import Array
+from anyols._backends.portable import Backend
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,9 +37,9 @@ def _choose(array: Array) -> Backend:
 
         return JAX
     if compat.is_cupy_array(array):
-        from anyols._backends.cupy_backend import CUPY
+        from anyols._backends.cupy.backend import backend_for
 
-        return CUPY
+        return backend_for(array)
     if compat.is_dask_array(array) or compat.is_pydata_sparse_array(array):
         library = type(array).__module__.partition(".")[0]
         raise TypeError(f"{library} arrays are not supported. Convert them to dense arrays in memory.")

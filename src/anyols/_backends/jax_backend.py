@@ -11,8 +11,10 @@ import numpy as np
 from jax import lax
 
 from anyols._backends.cuda import launch, xla
+from anyols._backends.cuda.fused import FusedPasses
+from anyols._backends.frames import Array
 from anyols._backends.numpy.backend import NUMPY
-from anyols._backends.portable import Array, Backend, BlockStep, Gram, split_gram
+from anyols._backends.portable import BlockStep
 from anyols._backends.trees import add, map_leaves, register_pytrees
 
 T = TypeVar("T")
@@ -20,7 +22,7 @@ T = TypeVar("T")
 _CPU_BLOCK_BYTES = 2**21
 
 
-class JaxBackend(Backend):
+class JaxBackend(FusedPasses):
     size_ratio = 3.0  # each shape is compiled
 
     @contextlib.contextmanager
@@ -128,18 +130,11 @@ class JaxBackend(Backend):
         levels, ids = NUMPY.unique_inverse(np.asarray(labels))  # the same memory, and nothing to compile
         return jnp.asarray(levels), jnp.asarray(ids)
 
-    def fuses_gram(self, X: Array, y: Array) -> bool:
+    def fuses(self, X: Array, y: Array) -> bool:
         return xla.available() and launch.gram_fits(X, y)
 
-    def gram(self, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Gram:
-        arguments = X, y, weights, x_shift, y_shift
-        if not self.fuses_gram(X, y):
-            return super().gram(*arguments)
-
-        def fused(*arguments: Array) -> Gram:
-            return split_gram(jnp, xla.gram_matrix(*arguments), 1 + X.shape[-1])
-
-        return lax.platform_dependent(*arguments, cuda=fused, default=super().gram)
+    def call_kernel(self, job: launch.Job, *arguments: Any) -> Any:
+        return xla.call(job, arguments)
 
     def inverse_cholesky(self, gram: Array) -> Array:
         return self.invert_triangle(lax.linalg.cholesky(gram, symmetrize_input=False).mT)
@@ -212,4 +207,5 @@ def _merge_stack(merge: Callable[[T, T], T], stack: T) -> T:
 
 
 register_pytrees(jax.tree_util.register_dataclass)  # the import lock makes this happen once
+jax.tree_util.register_static(JaxBackend)
 JAX = JaxBackend(jnp)

@@ -3,15 +3,15 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import array_api_compat as compat
 import numpy as np
 
-from anyols._backends import tails
+from anyols._backends import frames, tails
+from anyols._backends.frames import Array, Frame, Gram
 from anyols._backends.trees import add, map_leaves, merge_pairwise
 
-Array: TypeAlias = Any
 T = TypeVar("T")
 BlockStep: TypeAlias = Callable[[Any, int], T]
 """A function of the first row and the number of rows of a block."""
@@ -19,19 +19,6 @@ BlockStep: TypeAlias = Callable[[Any, int], T]
 _RUN = 1024
 _BLOCKED = 8  # from this many columns, libraries add in blocks of their own
 _PANEL_COLUMNS = 200
-
-
-class Gram(NamedTuple):
-    """Cross-products of a design and its outcomes, without the block between outcomes."""
-
-    xx: Array  # (..., q, q)
-    yx: Array  # (..., k, q)
-    yy: Array  # (..., k)
-
-
-def split_gram(xp: Any, matrix: Array, q: int) -> Gram:
-    """The parts of the cross-products of q columns of a design followed by the outcomes."""
-    return Gram(matrix[..., :q, :q], matrix[..., q:, :q], xp.linalg.diagonal(matrix)[..., q:])
 
 
 class Backend:
@@ -42,6 +29,11 @@ class Backend:
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
+
+    @property
+    def ops(self) -> "Backend":
+        """Itself, so that it can be the first argument of a `compiled` function."""
+        return self
 
     # Arrays and devices
 
@@ -133,7 +125,8 @@ class Backend:
             active = proceed(state)
             if not self.may_hold(active):
                 break
-            state = self.select(active, body(state), state)
+            alone = active.ndim == 0 and not self.is_traced(active)
+            state = body(state) if alone else self.select(active, body(state), state)
         return state
 
     def when(self, condition: Array, compute: Callable[[], T], otherwise: T) -> T:
@@ -288,8 +281,32 @@ class Backend:
         yx = xp.concat([self.cross(outcomes, panel) for panel in panels], axis=-1)
         return Gram(xp.concat(bands, axis=-2), yx, self.squares(outcomes))
 
-    def fuses_gram(self, X: Array, y: Array) -> bool:
-        """Whether `gram` reads these arrays in place, so that blocks need not be small."""
+    def projected_gram(self, X: Array, y: Array, weights: Array | None, frame: Frame) -> Gram:
+        """Weighted cross-products of the design in the frame's basis and of the residuals."""
+        return frames.projected_gram(self, X, y, weights, frame)
+
+    def residual_products(
+        self, X: Array, y: Array, weights: Array | None, frame: Frame
+    ) -> tuple[Array, Array]:
+        """The last two parts of `projected_gram`, at less cost."""
+        return frames.residual_products(self, X, y, weights, frame)
+
+    def score_gram(self, X: Array, y: Array, weights: Array | None, frame: Frame, counts: bool) -> Array:
+        """The sum of the scores' outer products, `(..., k, q, q)`. `counts` says that weights are repeats."""
+        return frames.outer_scores(self, *frames.project(self, X, y, weights, frame), weights, counts)
+
+    def score_sums(
+        self, X: Array, y: Array, weights: Array | None, frame: Frame, ids: Array, count: int
+    ) -> Array:
+        """Sums by a vector of labels of `frames.counted_scores`, `(..., k, q + 1, count)`."""
+        xp, values = self.xp, frames.counted_scores(self, X, y, weights, frame)
+        ids = xp.reshape(ids, (-1,))
+        flat = xp.reshape(values, (-1, ids.shape[0]))
+        table = self.scatter_blocks(lambda *_: (ids, flat), count, ids.shape[0], ids.shape[0])
+        return xp.reshape(table, (*values.shape[:-1], count))
+
+    def fuses(self, X: Array, y: Array) -> bool:
+        """Whether `gram` and the four after it read these arrays in place, with no need of small blocks."""
         return False
 
     # Small matrices

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from anyols._backends.portable import Array, Backend
+    from anyols._backends.frames import Array
+    from anyols._backends.portable import Backend
 
 _STEP = 1 / 16
 _T = np.arange(-55, 70) * _STEP

@@ -1,7 +1,7 @@
 """Nested tuples of arrays, and dataclasses that compilers may take apart."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -54,3 +54,31 @@ def merge_pairwise(merge: Callable[[T, T], T], parts: Iterable[T]) -> T:
     while len(pending) > 1:
         pending[-2:] = [merge(*pending[-2:])]
     return pending[0]
+
+
+def flatten(tree: Any, leaf_type: type) -> tuple[list[Any], Hashable]:
+    """The leaves of tuples, lists and `pytree` classes, and the rest of them, which `unflatten` takes."""
+    leaves = []
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, leaf_type):
+            leaves.append(node)
+            return None
+        kind = type(node)
+        if isinstance(node, tuple | list):
+            return kind, tuple(map(visit, node))
+        if kind in _classes:
+            return kind, tuple([visit(getattr(node, name)) for name in node.__dataclass_fields__])
+        return None, node
+
+    return leaves, visit(tree)
+
+
+def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, content = structure
+    if kind is None:
+        return content
+    parts = [unflatten(part, leaves) for part in content]
+    return kind(parts) if kind in (tuple, list) else kind(*parts)

@@ -3,13 +3,14 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-from anyols._backends import Array, Backend, compiled
+from anyols._backends import Array, Backend, Frame, compiled, frames
 from anyols._covariance.estimator import Covariance, Errors, Labels
 from anyols._covariance.jackknife import jackknife
-from anyols._covariance.scores import score_values, standardise
+from anyols._covariance.scores import frame_of, score_values
 from anyols._inputs.labels import Codes
 from anyols._inputs.options import check_choice
 from anyols._masks import flag, positive
@@ -62,9 +63,8 @@ class Cluster(Covariance):
             return _jackknife_errors(rows, meat, unidentified, ways[0])
         subsets = [part for size in range(len(ways)) for part in itertools.combinations(ways, size + 1)]
         terms = [_term(rows, solution, _intersection(rows.ops, part)) for part in subsets]
-        return _combined(
-            rows, solution, terms, ways, signs=tuple((-1) ** (len(part) + 1) for part in subsets)
-        )
+        signs = tuple((-1) ** (len(part) + 1) for part in subsets)
+        return _combined(rows.ops, solution, terms, outside_range(rows.ops, ways), signs=signs)
 
     def describe(self) -> str:
         ways = f"{len(self.ids)}-way " if len(self.ids) > 1 else ""
@@ -74,10 +74,14 @@ class Cluster(Covariance):
         return f"<anyols.Cluster: {self.describe()}>"
 
 
+@compiled
 def score_sums(rows: ArrayRows, solution: Solution, codes: Codes) -> Array:
-    """The sum of the scores of each label, `(..., k, q, count)`."""
-    sums = rows.sum_by(codes.ids, codes.count, _flat_scores, solution, outputs=score_values(solution))
-    return rows.ops.xp.reshape(sums, (*solution.beta.shape, codes.count))
+    """The sums by label of the scores, and after them of the rows in use: `(..., k, q + 1, count)`."""
+    frame, (*lead, q) = frame_of(rows.ops, solution), solution.beta.shape
+    if rows.fused and codes.ids.ndim == 1:
+        return rows.sweep(_fused_sums, frame, codes, fusable=True)
+    sums = rows.sum_by(codes.ids, codes.count, _flat_scores, frame, outputs=2 * score_values(solution))
+    return rows.ops.xp.reshape(sums, (*lead, q + 1, codes.count))
 
 
 def row_counts(rows: ArrayRows, codes: Codes) -> Array:
@@ -85,17 +89,26 @@ def row_counts(rows: ArrayRows, codes: Codes) -> Array:
     return rows.sum_by(codes.ids, codes.count, _presence, rows.batch, rows.dtype)
 
 
-def label_status(ops: Backend, count: Array, labels: Sequence[Codes]) -> Array:
-    """The status that goes with `count` clusters. Codes that were traced are checked only here."""
+def outside_range(ops: Backend, labels: Sequence[Codes]) -> Array | None:
+    """The status of traced Codes, which could not be checked on entry."""
+    traced = [codes for codes in labels if ops.is_traced(codes.ids)]
+    flaws = [ops.xp.any((c.ids < 0) | (c.ids >= c.count), axis=-1, keepdims=True) for c in traced]
+    return flag(ops, functools.reduce(operator.or_, flaws), Status.BAD_LABELS) if flaws else None
+
+
+def label_status(ops: Backend, count: Array, outside: Array | None) -> Array:
+    """The status that goes with `count` clusters."""
     status = flag(ops, count == 1, Status.ONE_CLUSTER)
-    for codes in labels:
-        outside = ops.xp.any((codes.ids < 0) | (codes.ids >= codes.count), axis=-1, keepdims=True)
-        status = status | flag(ops, outside, Status.BAD_LABELS)
-    return status
+    return status if outside is None else status | outside
 
 
-def _flat_scores(ops: Backend, block: Block, solution: Solution) -> Array:
-    scores = standardise(ops, block, solution).scores
+def _fused_sums(ops: Backend, block: Block, frame: Frame, codes: Codes) -> Array:
+    ids = ops.slice_rows(codes.ids, block.start, block.X.shape[-2], -1)
+    return ops.score_sums(block.X, block.y, block.weights, frame, ids, codes.count)
+
+
+def _flat_scores(ops: Backend, block: Block, frame: Frame) -> Array:
+    scores = frames.counted_scores(ops, block.X, block.y, block.weights, frame)
     return ops.xp.reshape(scores, (*scores.shape[:-3], -1, scores.shape[-1]))
 
 
@@ -123,46 +136,46 @@ def _intersection(ops: Backend, ways: Sequence[Codes]) -> Codes:
 
 def _term(rows: ArrayRows, solution: Solution, codes: Codes) -> tuple[Array, Array]:
     """The sum over clusters of their score's outer product, and the number of clusters."""
-    ops, alone = rows.ops, codes.count == rows.length and codes.ids.ndim == 1
-    count = _cluster_count(rows, codes)
-    if alone and not ops.may_hold(count != codes.count):
-        return _rows_as_clusters(rows, solution), count  # sums by cluster would be a matrix of all the scores
-    return _clusters(rows, solution, codes), count
+    if codes.count == rows.length and codes.ids.ndim == 1:
+        count = _cluster_count(rows, codes)
+        if not rows.ops.may_hold(count != codes.count):
+            return _rows_as_clusters(rows, solution), count  # sums by cluster would be all the scores
+    return outer_sums(rows.ops, score_sums(rows, solution, codes))
 
 
 @compiled
-def _clusters(rows: ArrayRows, solution: Solution, codes: Codes) -> Array:
-    sums = score_sums(rows, solution, codes)
-    return rows.ops.cross(sums, sums)
+def outer_sums(ops: Backend, table: Array) -> tuple[Array, Array]:
+    """A term, from a table of `score_sums`."""
+    sums, present = table[..., :-1, :], table[..., :1, -1, :] != 0
+    return ops.cross(sums, sums), ops.total(ops.cast(present, table.dtype))
 
 
 @compiled
 def _rows_as_clusters(rows: ArrayRows, solution: Solution) -> Array:
-    def outer(ops: Backend, block: Block) -> Array:
-        scores = standardise(ops, block, solution).scores
-        return ops.cross(scores, scores)
+    def outer(ops: Backend, block: Block, frame: Frame) -> Array:
+        return ops.score_gram(block.X, block.y, block.weights, frame, False)
 
-    return rows.sweep(outer, outputs=score_values(solution))
+    return rows.sweep(outer, frame_of(rows.ops, solution), outputs=score_values(solution), fusable=True)
 
 
 @compiled
 def _combined(
-    rows: ArrayRows,
+    ops: Backend,
     solution: Solution,
     terms: list[tuple[Array, Array]],
-    ways: list[Codes],
+    outside: Array | None,
     *,
     signs: tuple[int, ...],
 ) -> Errors:
     """Add the terms by inclusion and exclusion, each with its own G/(G - 1)."""
-    ops, nobs = rows.ops, rows.ops.cast(solution.nobs, rows.dtype)
-    adjustment = (nobs - 1) / positive(ops, ops.cast(solution.nobs - solution.rank, rows.dtype))
+    nobs = ops.cast(solution.nobs, solution.beta.dtype)
+    adjustment = (nobs - 1) / positive(ops, ops.cast(solution.nobs - solution.rank, nobs.dtype))
     meat = sum(
         term * (sign * adjustment * count / positive(ops, count - 1))[..., None, None]
         for sign, (term, count) in zip(signs, terms, strict=True)
     )
     fewest = functools.reduce(ops.xp.minimum, (count for _, count in terms))
-    return Errors(meat=meat, df=fewest - 1, status=label_status(ops, fewest, ways))
+    return Errors(meat=meat, df=fewest - 1, status=label_status(ops, fewest, outside))
 
 
 @compiled
@@ -170,5 +183,8 @@ def _jackknife_errors(rows: ArrayRows, meat: Array, unidentified: Array, codes: 
     count = _cluster_count(rows, codes)
     meat = meat * ((count - 1) / positive(rows.ops, count))[..., None, None]
     return Errors(
-        meat=meat, df=count - 1, unidentified=unidentified, status=label_status(rows.ops, count, [codes])
+        meat=meat,
+        df=count - 1,
+        unidentified=unidentified,
+        status=label_status(rows.ops, count, outside_range(rows.ops, [codes])),
     )

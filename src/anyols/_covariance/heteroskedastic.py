@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from anyols._backends import Array, Backend, compiled
+from anyols._backends import Array, Backend, Frame, compiled, frames
 from anyols._covariance.estimator import Covariance, Errors, Labels
-from anyols._covariance.scores import leverage, score_values, slack, standardise
+from anyols._covariance.scores import frame_of, leverage, score_values, slack, standardise
 from anyols._masks import positive
 from anyols._rows import ArrayRows, Block
 from anyols._solver import Solution
@@ -23,11 +23,11 @@ class HC(Covariance):
 
 @compiled
 def _estimate(rows: ArrayRows, solution: Solution, *, kind: int) -> Errors:
-    ops, outputs = rows.ops, score_values(solution)
+    ops, outputs, frame = rows.ops, score_values(solution), frame_of(rows.ops, solution)
     if kind >= 2:
-        meat, unidentified = rows.sweep(_deflated, solution, slack(ops, solution), kind - 1, outputs=outputs)
+        meat, unidentified = rows.sweep(_deflated, frame, slack(ops, solution), kind - 1, outputs=outputs)
         return Errors(meat=meat, unidentified=unidentified)
-    return uniform_errors(ops, rows.sweep(_plain, solution, outputs=outputs), solution, kind)
+    return uniform_errors(ops, rows.sweep(score_gram, frame, outputs=outputs, fusable=True), solution, kind)
 
 
 def uniform_errors(ops: Backend, meat: Array, solution: Solution, kind: int) -> Errors:
@@ -38,26 +38,18 @@ def uniform_errors(ops: Backend, meat: Array, solution: Solution, kind: int) -> 
     return Errors(meat=meat)
 
 
-def _plain(ops: Backend, block: Block, solution: Solution) -> Array:
-    rows = standardise(ops, block, solution)
-    return _outer(ops, block, rows.design, rows.residuals, rows.weights)
+def score_gram(ops: Backend, block: Block, frame: Frame) -> Array:
+    return ops.score_gram(block.X, block.y, block.weights, frame, block.frequency)
 
 
-def _deflated(ops: Backend, block: Block, solution: Solution, near: Array, power: int) -> tuple[Array, Array]:
+def _deflated(ops: Backend, block: Block, frame: Frame, near: Array, power: int) -> tuple[Array, Array]:
     """The meat with each squared residual over (1 - leverage) to `power`, less the rows of leverage one."""
-    xp, rows = ops.xp, standardise(ops, block, solution)
+    xp, rows = ops.xp, standardise(ops, block, frame)
     room = 1 - leverage(ops, block, rows)
     pinned = room <= near[..., None]
     residuals = xp.where(pinned, 0.0, rows.residuals / xp.where(pinned, 1.0, room) ** (power / 2))
-    meat = _outer(ops, block, rows.design, residuals, rows.weights)
+    meat = frames.outer_scores(ops, rows.design, residuals, block.weights, block.frequency)
     if not ops.may_hold(pinned):
-        return meat, xp.zeros_like(solution.basis)
-    return meat, ops.cross(
-        rows.design * (ops.cast(pinned, room.dtype) * rows.weights)[..., None, :], rows.design
-    )
-
-
-def _outer(ops: Backend, block: Block, design: Array, residuals: Array, weights: Array) -> Array:
-    scores = design * (residuals * weights)[..., None, :]
-    # Repeats of a row are independent, so a count enters once, where a precision enters squared.
-    return ops.cross(scores, design * residuals[..., None, :] if block.frequency else scores)
+        return meat, xp.zeros_like(frame.basis)[..., None, :, :]
+    alone = rows.design * rows.weighted(ops.cast(pinned, room.dtype))
+    return meat, ops.cross(alone, rows.design)[..., None, :, :]

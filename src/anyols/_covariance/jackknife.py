@@ -7,9 +7,9 @@ In the orthonormal basis, leaving out a cluster with cross-products H and score 
 import functools
 import math
 
-from anyols._backends import Array, Backend, compiled, map_leaves
+from anyols._backends import Array, Backend, Frame, compiled, frames, map_leaves
 from anyols._backends.trees import add
-from anyols._covariance.scores import score_values, slack, standardise
+from anyols._covariance.scores import frame_of, score_values, slack, standardise
 from anyols._inputs.labels import Codes
 from anyols._rows import ArrayRows, Block, partition
 from anyols._solver import Solution
@@ -18,9 +18,9 @@ from anyols._solver import Solution
 def jackknife(rows: ArrayRows, solution: Solution, codes: Codes) -> tuple[Array, Array]:
     """The sum of the moves' outer products, and the directions that some cluster alone determines."""
     ops, q = rows.ops, solution.beta.shape[-1]
-    near = _slack(rows, solution)
+    near = slack(ops, solution)
     if ops.is_traced(codes.ids) or codes.ids.ndim > 1:
-        return _all_at_once(rows, solution, near, codes)
+        return moves_of(ops, cluster_products(rows, solution, codes), near)  # no layout is known in advance
     # Cluster by cluster, products are matrix products, and only a few q × q matrices exist at a time.
     values = score_values(solution)
     clusters = partition(ops, codes.ids, codes.count, 2 * values, 2 * q * values)
@@ -32,44 +32,41 @@ def jackknife(rows: ArrayRows, solution: Solution, codes: Codes) -> tuple[Array,
 
 
 @compiled
-def _slack(rows: ArrayRows, solution: Solution) -> Array:
-    return slack(rows.ops, solution)
-
-
-@compiled
 def _some(clusters: ArrayRows, solution: Solution, near: Array) -> tuple[Array, Array]:
     """`clusters` has one cluster on each place of its last batch axis."""
     ops, xp, axis = clusters.ops, clusters.ops.xp, len(clusters.batch) - 1
-    each = map_leaves(lambda part: xp.expand_dims(part, axis=axis), solution)
+    each = map_leaves(lambda part: xp.expand_dims(part, axis=axis), frame_of(ops, solution))
     gram, score = clusters.sweep(_products, each)
     return _moves(ops, xp.moveaxis(gram, -4, -3), xp.moveaxis(score, -3, -2), near)
 
 
-def _products(ops: Backend, block: Block, solution: Solution) -> tuple[Array, Array]:
-    rows = standardise(ops, block, solution)
-    weighted = rows.design * rows.weights[..., None, :]
-    return ops.cross(weighted, rows.design), ops.cross(rows.residuals[..., None, :], weighted)[..., 0, :]
+def _products(ops: Backend, block: Block, frame: Frame) -> tuple[Array, Array]:
+    rows = standardise(ops, block, frame)
+    weighted = rows.weighted(rows.design)
+    return ops.cross(weighted, rows.design)[..., None, :, :], ops.cross(rows.residuals, weighted)
 
 
 @compiled
-def _all_at_once(rows: ArrayRows, solution: Solution, near: Array, codes: Codes) -> tuple[Array, Array]:
-    """For labels whose clusters cannot be laid out in advance."""
-    ops, xp, q = rows.ops, rows.ops.xp, solution.beta.shape[-1]
+def cluster_products(rows: ArrayRows, solution: Solution, codes: Codes) -> Array:
+    """Sums by label of the design times itself, then of the scores: `(..., q + k, q, count)`."""
+    q = solution.beta.shape[-1]
+    outputs = q * q * math.prod(rows.batch) + score_values(solution)
+    sums = rows.sum_by(codes.ids, codes.count, _outer_products, frame_of(rows.ops, solution), outputs=outputs)
+    return rows.ops.xp.reshape(sums, (*rows.batch, -1, q, codes.count))
 
-    def outer_products(ops: Backend, block: Block) -> Array:
-        standard = standardise(ops, block, solution)
-        weighted = (
-            standard.design if block.weights is None else standard.design * standard.weights[..., None, :]
-        )
-        parts = weighted[..., None, :] * standard.design[..., None, :, :], standard.scores
-        return xp.concat([xp.reshape(part, (*rows.batch, -1, part.shape[-1])) for part in parts], axis=-2)
 
-    sums = rows.sum_by(codes.ids, codes.count, outer_products, outputs=(q + 1) * score_values(solution))
-    split = math.prod(solution.basis.shape[-3:])
-    gram = xp.reshape(sums[..., :split, :], (*solution.basis.shape, -1))
-    return _moves(
-        ops, xp.moveaxis(gram, -1, -3), xp.reshape(sums[..., split:, :], (*solution.beta.shape, -1)).mT, near
-    )
+def _outer_products(ops: Backend, block: Block, frame: Frame) -> Array:
+    design, residuals, weights = standardise(ops, block, frame)
+    products = frames.scores(design, ops.xp.concat([design, residuals], axis=-2), weights)
+    return ops.xp.reshape(products, (*products.shape[:-3], -1, products.shape[-1]))
+
+
+@compiled
+def moves_of(ops: Backend, table: Array, near: Array) -> tuple[Array, Array]:
+    """The results of `jackknife`, from `cluster_products`."""
+    q = table.shape[-2]
+    gram = ops.xp.moveaxis(table[..., :q, :, :], -1, -3)[..., None, :, :, :]
+    return _moves(ops, gram, table[..., q:, :, :].mT, near)
 
 
 def _moves(ops: Backend, gram: Array, score: Array, near: Array) -> tuple[Array, Array]:

@@ -3,45 +3,50 @@
 import math
 from typing import NamedTuple
 
-from anyols._backends import Array, Backend
+from anyols._backends import Array, Backend, Frame, compiled, frames
 from anyols._masks import positive
 from anyols._rows import Block
 from anyols._solver import Solution
-from anyols._solver.fitted import basis_of, factor_of, shifted_design, shifted_fit
-from anyols._solver.passes import combine
+from anyols._solver.fitted import basis_of, factor_of
 from anyols._solver.settings import tolerances
 
 _MOST_SLACK = 0.01
 
 
 class Standardised(NamedTuple):
-    """The outcome axis comes before the last one or two; the design's has length one if it is shared."""
-
     design: Array  # (..., q, rows), not weighted
-    residuals: Array  # (..., rows), in units of sigma, not weighted
-    weights: Array  # (..., 1, rows), or the number one
+    residuals: Array  # (..., k, rows), in units of sigma, not weighted
+    weights: Array | None  # (..., rows)
 
     @property
     def scores(self) -> Array:
-        return self.design * (self.residuals * self.weights)[..., None, :]
+        return frames.scores(*self)
+
+    def weighted(self, values: Array) -> Array:
+        """`(..., c, rows)` values, times the weights."""
+        return values if self.weights is None else values * self.weights[..., None, :]
 
 
-def standardise(ops: Backend, block: Block, solution: Solution) -> Standardised:
+@compiled
+def frame_of(ops: Backend, solution: Solution) -> Frame:
+    """The frame in which the design is orthonormal and the residuals are in units of sigma."""
+    df = ops.cast(solution.nobs - solution.rank, solution.beta.dtype)
+    unit = positive(ops, solution.residual_norm) / ops.xp.sqrt(df)
+    basis = basis_of(ops, solution)[..., 0, :, :]
+    return Frame(solution.x_shift[..., 0, :], solution.y_shift, basis, solution.beta, unit)
+
+
+def standardise(ops: Backend, block: Block, frame: Frame) -> Standardised:
     """Absent rows come out finite, so that their weight of zero removes them."""
-    x = shifted_design(ops, block.X, solution, block.weights)
-    residuals = ops.centre(block.y, solution.y_shift, block.weights) - shifted_fit(x, solution)
-    df = ops.cast(solution.nobs - solution.rank, residuals.dtype)
-    residuals = residuals * (ops.xp.sqrt(df) / positive(ops, solution.residual_norm))[..., None]
-    weights = 1.0 if block.weights is None else block.weights[..., None, :]
-    return Standardised(combine(basis_of(ops, solution).mT, x), residuals, weights)
+    return Standardised(*frames.project(ops, block.X, block.y, block.weights, frame), block.weights)
 
 
 def leverage(ops: Backend, block: Block, rows: Standardised) -> Array:
-    """The leverage of each row; of one of its repeats, under frequency weights."""
+    """The leverage of each row, `(..., 1, rows)`; of one of its repeats, under frequency weights."""
     unit = ops.squares(rows.design.mT)
-    if block.weights is None:
-        return unit
-    return ops.xp.where(rows.weights == 0, 0.0, unit if block.frequency else unit * rows.weights)
+    if block.weights is not None:
+        unit = ops.xp.where(block.weights == 0, 0.0, unit if block.frequency else unit * block.weights)
+    return unit[..., None, :]
 
 
 def score_values(solution: Solution) -> int:
@@ -59,6 +64,7 @@ def drift(ops: Backend, solution: Solution) -> Array:
     return 2 * tol.pivot + tol.eps * (condition + squared)
 
 
+@compiled
 def slack(ops: Backend, solution: Solution) -> Array:
     """The distance from one within which a leverage is one."""
     bound = drift(ops, solution)

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from anyols._backends import Array, Backend, compiled
+from anyols._backends import Array, Backend, Frame, compiled
 from anyols._covariance.bartlett import bartlett
-from anyols._covariance.cluster import label_status, row_counts, score_sums
+from anyols._covariance.cluster import label_status, outside_range, row_counts, score_sums
 from anyols._covariance.estimator import Covariance, Errors, Labels
-from anyols._covariance.scores import score_values, standardise
+from anyols._covariance.scores import frame_of, score_values, standardise
 from anyols._inputs.labels import Codes, Encoded, on_device
 from anyols._inputs.options import check_count
 from anyols._inputs.times import periods
@@ -150,7 +150,9 @@ def _newey_west(
     if absent is not None:
         gaps = xp.where(take_last(ops, absent, order)[..., 1:] == 1, apart, gaps)
     status = flag(ops, xp.any(gaps == 0, axis=-1, keepdims=True), Status.BAD_LABELS)
-    status = status | label_status(ops, xp.zeros_like(length), [] if unit is None else [unit])
+    status = status | label_status(
+        ops, xp.zeros_like(length), outside_range(ops, [] if unit is None else [unit])
+    )
 
     if time is not None:
         lonely = (length > 1) & (span > 1) & ~xp.any(gaps < span, axis=-1, keepdims=True)
@@ -159,7 +161,9 @@ def _newey_west(
     halo = min(apart, n)
     gaps = _padded(ops, xp.where(gaps > apart, apart, gaps), halo + 1, apart)[..., :-1]
     ordered = rows.take(_padded(ops, order, halo, -1)[(*[None] * (len(rows.batch) + 1 - order.ndim), ...)])
-    meat = ordered.sweep(_smoothed, solution, gaps, span, halo, halo=halo, outputs=2 * score_values(solution))
+    meat = ordered.sweep(
+        _smoothed, frame_of(ops, solution), gaps, span, halo, halo=halo, outputs=2 * score_values(solution)
+    )
     return Errors(meat=meat, lags=span - 1, status=status)
 
 
@@ -168,8 +172,8 @@ def _longest_series(rows: ArrayRows, unit: Codes) -> Array:
     return ops.cast(ops.xp.max(row_counts(rows, unit), axis=-1), ops.widest("int", rows.X))
 
 
-def _smoothed(ops: Backend, block: Block, solution: Solution, gaps: Array, span: Array, halo: int) -> Array:
-    scores = standardise(ops, block, solution).scores
+def _smoothed(ops: Backend, block: Block, frame: Frame, gaps: Array, span: Array, halo: int) -> Array:
+    scores = standardise(ops, block, frame).scores
     return bartlett(ops, scores, ops.slice_rows(gaps, block.start, scores.shape[-1], -1), span, halo)
 
 
@@ -208,13 +212,16 @@ def _repeated(
 @compiled
 def _driscoll_kraay(rows: ArrayRows, solution: Solution, time: Codes, *, lags: int | None) -> Errors:
     ops, xp = rows.ops, rows.ops.xp
-    integer, present = ops.widest("int", rows.X), row_counts(rows, time) > 0
+    table = score_sums(rows, solution, time)
+    integer, present = ops.widest("int", rows.X), table[..., :1, -1, :] > 0
     count = ops.cast(xp.count_nonzero(present, axis=-1), integer)
     order = ops.stable_order(ops.cast(~present, integer))
-    sums = take_last(ops, score_sums(rows, solution, time), order[..., None, :])
+    sums = take_last(ops, table[..., :-1, :], order[..., None, :])
     span, apart = _span(ops, lags, count, time.count), _most_lags(lags, time.count) + 1
     halo = min(apart, time.count)
     gaps = _padded(ops, ops.full((time.count - 1,), 1, count), halo + 1, apart)[..., :-1]
     meat = bartlett(ops, _padded(ops, sums, halo, 0), gaps, span, halo)
     df = ops.cast(count, rows.dtype) - 1
-    return Errors(meat=meat, df=df, lags=span - 1, status=label_status(ops, count, [time]))
+    return Errors(
+        meat=meat, df=df, lags=span - 1, status=label_status(ops, count, outside_range(ops, [time]))
+    )

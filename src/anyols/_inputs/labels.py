@@ -109,8 +109,8 @@ def encode(labels: Any, name: str, n: int) -> Encoded:
     if not is_device_array(values) and values.dtype.kind in "OUST":
         return _encode_objects(values.tolist(), name, _declared_order(labels))
     with ops.eagerly():
-        xp, missing = ops.xp, values != values
-        if not ops.may_hold(missing):
+        xp, missing = ops.xp, None if ops.xp.isdtype(values.dtype, "integral") else values != values
+        if missing is None or not ops.may_hold(missing):
             levels, ids = ops.unique_inverse(values)
             return Encoded(ids, levels.shape[0], levels)
         levels, _ = ops.unique_inverse(values[~missing])

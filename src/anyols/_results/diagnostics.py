@@ -5,7 +5,7 @@ import math
 
 from anyols._backends import Array, Backend, compiled, pytree
 from anyols._covariance import Errors
-from anyols._covariance.scores import score_values, standardise
+from anyols._covariance.scores import frame_of, score_values, standardise
 from anyols._results import goodness
 from anyols._results.estimates import Estimates
 from anyols._results.influence import pearson
@@ -41,9 +41,10 @@ def diagnostics(fit: Estimates, rows: ArrayRows, settings: Settings) -> tuple[Ar
 @compiled
 def _residuals(fit: Estimates, rows: ArrayRows) -> tuple[Array, Array | None]:
     """Weighted residuals, and how many times each row counts."""
+    frame = frame_of(fit.ops, fit.solution)
 
     def step(ops: Backend, block: Block) -> tuple[Array, Array | None]:
-        residuals = pearson(ops, block, standardise(ops, block, fit.solution).residuals)
+        residuals = pearson(ops, block, standardise(ops, block, frame).residuals)
         return residuals, None if block.weights is None else row_tallies(ops, block)[0]
 
     return rows.map(step, outputs=score_values(fit.solution))

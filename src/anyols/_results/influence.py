@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from anyols._backends import Array, Backend, compiled, pytree
-from anyols._covariance.scores import leverage, score_values, slack, standardise
+from anyols._backends import Array, Backend, Frame, compiled, pytree
+from anyols._covariance.scores import frame_of, leverage, score_values, slack, standardise
 from anyols._results.estimates import Estimates
 from anyols._rows import ArrayRows, Block
 from anyols._status import Status
@@ -22,7 +22,8 @@ class Influence:
 @compiled
 def influence(fit: Estimates, rows: ArrayRows) -> tuple[Array, ...]:
     """With the rows on the last axis."""
-    return rows.map(_measure, fit, slack(fit.ops, fit.solution), outputs=2 * score_values(fit.solution))
+    frame, near = frame_of(fit.ops, fit.solution), slack(fit.ops, fit.solution)
+    return rows.map(_measure, fit, frame, near, outputs=2 * score_values(fit.solution))
 
 
 def pearson(ops: Backend, block: Block, residuals: Array) -> Array:
@@ -32,12 +33,12 @@ def pearson(ops: Backend, block: Block, residuals: Array) -> Array:
     return residuals * ops.xp.sqrt(block.weights)[..., None, :]
 
 
-def _measure(ops: Backend, block: Block, fit: Estimates, near: Array) -> tuple[Array, ...]:
-    xp, rows = ops.xp, standardise(ops, block, fit.solution)
+def _measure(ops: Backend, block: Block, fit: Estimates, frame: Frame, near: Array) -> tuple[Array, ...]:
+    xp, rows = ops.xp, standardise(ops, block, frame)
     hat = xp.broadcast_to(leverage(ops, block, rows), rows.residuals.shape)
     hat = fit.nan_where(fit.has(Status.OTHER_DATA)[..., None], hat)
     if block.weights is not None:
-        hat = fit.nan_where(rows.weights == 0, hat)
+        hat = fit.nan_where(block.weights[..., None, :] == 0, hat)
     pinned = 1 - hat <= near[..., None]
     room = fit.nan_where(pinned | fit.has(Status.PERFECT_FIT)[..., None], 1 - hat)
     standard = pearson(ops, block, rows.residuals) / xp.sqrt(room)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from anyols._backends import Array, Backend, compiled
+from anyols._backends import Array, Backend, Frame, Gram, compiled
 from anyols._covariance import Covariance, Errors
 from anyols._covariance.estimator import Labels
-from anyols._covariance.scores import drift, score_values, standardise
+from anyols._covariance.scores import drift, frame_of
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.labels import Codes
 from anyols._masks import flag, positive
@@ -77,10 +77,10 @@ def other_errors(covariance: Covariance, checked: Estimates, rows: ArrayRows, la
 def _differs(fit: Estimates, rows: ArrayRows) -> Array:
     """Whether the rows fail to give the fit's count, cross-products, normal equations or residuals."""
     ops, xp, solution = fit.ops, fit.ops.xp, fit.solution
-    # With a residual norm and degrees of freedom of one, residuals come out in units of `size`.
     size = positive(ops, fit.terms_norm + solution.residual_norm)
-    scaled = solution._replace(residual_norm=size, nobs=solution.rank + 1)
-    count, gram, gradient, rss = rows.sweep(_moments, scaled, outputs=score_values(solution))
+    frame = frame_of(ops, solution)._replace(unit=size)
+    count, (gram, gradient, rss) = rows.sweep(_moments, frame, fusable=True)
+    gram = gram[..., None, :, :]
 
     tol = tolerances(ops, size.dtype)
     eps, share = tol.eps, solution.residual_norm / size
@@ -93,12 +93,9 @@ def _differs(fit: Estimates, rows: ArrayRows) -> Array:
     return ~(same & (xp.abs(count - nobs) <= 8 * eps * nobs)) & ~fit.has(FAILED)
 
 
-def _moments(ops: Backend, block: Block, solution: Solution) -> tuple[Array, Array, Array, Array]:
-    design, residuals, weights = standardise(ops, block, solution)
+def _moments(ops: Backend, block: Block, frame: Frame) -> tuple[Array, Gram]:
     if block.weights is None:
-        count, weighted = ops.full((1,), residuals.shape[-1], residuals), design
+        count = ops.full((1,), block.X.shape[-2], frame.unit)
     else:
         count = ops.total(row_tallies(ops, block)[0])[..., None]
-        weighted = design * weights[..., None, :]
-    gradient = ops.cross(residuals, weighted[..., 0, :, :])
-    return count, ops.cross(weighted, design), gradient, ops.total(residuals * weights * residuals)
+    return count, ops.projected_gram(block.X, block.y, block.weights, frame)

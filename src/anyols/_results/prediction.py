@@ -3,11 +3,11 @@
 import math
 
 from anyols._backends import Array, Backend, compiled
+from anyols._backends.frames import combine
 from anyols._results import coefficients, sandwich
 from anyols._results.estimates import Estimates
 from anyols._rows import ArrayRows, Block
 from anyols._solver.fitted import shifted_design, shifted_fit
-from anyols._solver.passes import combine
 
 
 def _predict_block(ops: Backend, block: Block, fit: Estimates) -> Array:

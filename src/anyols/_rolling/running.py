@@ -11,7 +11,8 @@ import math
 from typing import NamedTuple
 
 from anyols._backends import Array, Backend, compiled, map_leaves
-from anyols._backends.portable import blocks, split_gram
+from anyols._backends.frames import split_gram
+from anyols._backends.portable import blocks
 from anyols._inputs.labels import Codes
 from anyols._rows import ArrayRows, Block, partition, slot_of_each_row
 from anyols._solver import Settings, Solution
@@ -95,7 +96,9 @@ def _solve_tiles(
         )
     )
     limit = tolerances(ops, series.dtype).growth
-    solution, doubtful = normal_equations(ops, shift, split_gram(xp, matrix, 1 + p), tally, settings, limit)
+    solution, doubtful = normal_equations(
+        ops, shift, split_gram(xp, matrix, 1 + p), tally, settings=settings, most_growth=limit
+    )
     if not robust:
         return solution, None, doubtful
     meats, inexact = zip(

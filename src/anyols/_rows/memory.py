@@ -42,6 +42,11 @@ class ArrayRows:
         return any(map(self.ops.is_traced, (self.X, self.y, self.weights)))
 
     @property
+    def fused(self) -> bool:
+        """Whether the backend's passes read these rows in place."""
+        return self.index is None and self.ops.fuses(self.X, self.y)
+
+    @property
     def length(self) -> int:
         return self.X.shape[-2] if self.index is None else self.index.shape[-1]
 
@@ -77,7 +82,7 @@ class ArrayRows:
     def work_bytes(self) -> int:
         """Roughly the memory that solving the whole batch at once would go through."""
         (n, p), k = self.X.shape[-2:], self.y.shape[-1]
-        return 8 * math.prod(self.batch) * (n + 4 * p) * (p + k + 2)
+        return 8 * math.prod(self.batch) * ((0 if self.fused else n) + 4 * p + 4) * (p + k + 2)
 
     def part(self, axis: int, span: slice) -> "ArrayRows":
         def cut(array: Array) -> Array:
@@ -109,13 +114,13 @@ class ArrayRows:
         step: Callable[..., T],
         *arguments: Any,
         merge: Callable[[T, T], T] | None = None,
-        gram_only: bool = False,
+        fusable: bool = False,
         outputs: int = 0,
         halo: int = 0,
     ) -> T:
         """As `Rows.sweep`. Each block also holds `halo` rows on either side, which the index must supply."""
         ops = self.ops
-        fused = gram_only and self.index is None and ops.fuses_gram(self.X, self.y)
+        fused = fusable and self.fused
         # A block with few rows costs more in its p × p result than in its products.
         plan = self._plan(outputs, 2 * self.X.shape[-1] + 2 * halo, self.length - 2 * halo, fused)
         return ops.reduce_blocks(
@@ -167,7 +172,7 @@ class ArrayRows:
             row_bytes = 8 * (p + k + 2)
         elif self.drop_missing:
             row_bytes = p + 8
-        elif self.weights is not None:
+        elif self.weights is not None and p < 24:  # beyond that, a few vectors are little beside X
             row_bytes = 8
         else:
             return n, n

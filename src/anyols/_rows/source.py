@@ -38,9 +38,9 @@ class Rows(Protocol):
         step: Callable[..., T],
         *arguments: Any,
         merge: Callable[[T, T], T] | None = None,
-        gram_only: bool = False,
+        fusable: bool = False,
     ) -> T:
         """Apply `step(ops, block, *arguments)` to every block and merge the results, by default by adding.
 
-        `gram_only` promises that the step touches X through `Backend.gram` alone.
+        `fusable` promises that the step touches X only through the primitives of `Backend.fuses`.
         """

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from anyols._backends import Array, Backend, compiled, map_leaves
-from anyols._covariance.scores import score_values, standardise
+from anyols._covariance.scores import frame_of, score_values, standardise
 from anyols._masks import flag, nonnegative, positive
 from anyols._results import Estimates
 from anyols._rows import ArrayRows, Block
@@ -27,10 +27,11 @@ class _Shared(NamedTuple):
 def scan(rows: ArrayRows, base: Estimates, G: Array, *, settings: Settings) -> tuple[Columns, Array]:
     """Every column's results, and which are doubtful. `base` is the fit of `rows` on the covariates alone."""
     ops, xp, (n, m) = rows.ops, rows.ops.xp, G.shape
+    frame = frame_of(ops, base.solution)
 
     def columns(ops: Backend, block: Block) -> tuple[Array, Array | None]:
-        design, residuals, _ = standardise(ops, block, base.solution)
-        z = xp.concat([design[0, ...], residuals], axis=0)
+        design, residuals, _ = standardise(ops, block, frame)
+        z = xp.concat([design, residuals], axis=0)
         return z if block.weights is None else xp.where(block.weights == 0, 0.0, z), block.weights
 
     z, weights = rows.map(columns, outputs=score_values(base.solution))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from anyols._backends import Array, Backend, Gram
+from anyols._backends import Array, Backend, Gram, compiled
 from anyols._masks import all_finite, flag, nonnegative, positive
 from anyols._rows import Rows
 from anyols._solver import passes
@@ -61,7 +61,9 @@ def condition(rows: Rows, shift: Shift, gram: Gram, nobs: Array) -> tuple[Moment
         x_gap, y_gap = _gaps(ops, old)
         shift = Shift(_moved(ops, old.shift.x, x_gap), _moved(ops, old.shift.y, y_gap))
         basis = ops.eye(old.x_unit.shape[-1], old.x_unit) / old.x_unit[..., None]
-        gram = rows.sweep(passes.projected_gram, shift, basis, xp.zeros_like(old.gram.yx), old.y_unit)
+        gram = rows.sweep(
+            passes.projected_gram, shift, basis, xp.zeros_like(old.gram.yx), old.y_unit, fusable=True
+        )
         new = old._replace(shift=shift, gram=gram)
         return new, _off_centre(ops, new)
 
@@ -71,6 +73,7 @@ def condition(rows: Rows, shift: Shift, gram: Gram, nobs: Array) -> tuple[Moment
     return moments, status | flag(ops, (status == 0) & ~usable, Status.OUT_OF_RANGE)
 
 
+@compiled
 def measure(ops: Backend, moments: Moments) -> tuple[Norms, Norms]:
     """The norms of the columns of X, and of the outcomes."""
     xp, (xx, yx, yy) = ops.xp, moments.gram
@@ -109,6 +112,7 @@ def origin(ops: Backend, like: Shift) -> Shift:
     return Shift(ops.xp.zeros_like(like.x), ops.xp.zeros_like(like.y))
 
 
+@compiled
 def _in_range(ops: Backend, moments: Moments) -> Array:
     xp, tol = ops.xp, tolerances(ops, moments.x_unit.dtype)
     shifted, _, raw = (xp.concat(pair, axis=-1) for pair in zip(*measure(ops, moments), strict=True))
@@ -144,6 +148,7 @@ def _moved(ops: Backend, shift: Array, gap: Array) -> Array:
     return ops.xp.where(ops.xp.isfinite(gap), shift + gap, shift)
 
 
+@compiled
 def _off_centre(ops: Backend, moments: Moments) -> Array:
     xp, tol = ops.xp, tolerances(ops, moments.x_unit.dtype)
     shifted, centred, raw = (xp.concat(pair, axis=-1) for pair in zip(*measure(ops, moments), strict=True))

@@ -5,11 +5,12 @@ solution of any nearby data. It is well conditioned, so its derivatives of every
 """
 
 from anyols._backends import Array, Backend, Gram
+from anyols._backends.frames import combine
 from anyols._masks import positive
 from anyols._rows import Block, Rows
 from anyols._solver.estimate import unshift
 from anyols._solver.fitted import aliased_of
-from anyols._solver.passes import Shift, combine, row_tallies
+from anyols._solver.passes import Shift, row_tallies
 from anyols._solver.solution import Solution
 
 

@@ -3,7 +3,7 @@
 import math
 
 from anyols._backends import Array, Backend
-from anyols._solver.passes import combine
+from anyols._backends.frames import combine
 from anyols._solver.solution import Solution
 from anyols._status import Status
 

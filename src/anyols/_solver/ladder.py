@@ -53,8 +53,9 @@ def solve(rows: Rows, settings: Settings) -> Solution:
 @compiled
 def _first_rung(rows: Rows, *, settings: Settings) -> tuple[Solution, Array, _FirstPass]:
     shift = conditioning.guess_shift(rows)
-    first = _FirstPass(shift, *rows.sweep(passes.shifted_gram, shift, gram_only=True))
-    return *normal_equations(rows.ops, *first, settings, tolerances(rows.ops, rows.dtype).harmless), first
+    first = _FirstPass(shift, *rows.sweep(passes.shifted_gram, shift, fusable=True))
+    harmless = tolerances(rows.ops, rows.dtype).harmless
+    return *normal_equations(rows.ops, *first, settings=settings, most_growth=harmless), first
 
 
 @compiled
@@ -98,6 +99,24 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
             inexact, lambda: refine(rows, estimate, shift, x, y, root_weight, nobs), (estimate, coef)
         )
 
+    return _conclude(ops, estimate, coef, shift, first.tally, x, y, known, status, settings=settings)
+
+
+@compiled
+def _conclude(
+    ops: Backend,
+    estimate: Estimate,
+    coef: Array,
+    shift: Shift,
+    tally: Tally,
+    x: Norms,
+    y: Norms,
+    known: rank.Resolution,
+    status: Array,
+    *,
+    settings: Settings,
+) -> Solution:
+    xp, nobs, alive = ops.xp, tally.nobs, status == 0
     columns = rank.column_status(ops, estimate.basis, ~estimate.kept, x, known)
     columns = xp.where(alive[..., None], columns, 0)
     kept = ops.cast(xp.count_nonzero(estimate.kept & alive[..., None], axis=-1), nobs.dtype)
@@ -105,7 +124,7 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
     status = xp.where(alive[..., None], verdict, status[..., None])
     results = (estimate.basis, estimate.beta, coef, estimate.residual_norm)
     results = ops.select(alive, results, tuple(xp.full_like(part, math.nan) for part in results))
-    return assemble(shift, *results, first.tally, kept, columns, status)
+    return assemble(shift, *results, tally, kept, columns, status)
 
 
 def _model_moments(
@@ -135,20 +154,12 @@ def _cholesky_qr(
         unit = xp.where(again[..., None], positive(ops, y.shifted), moments.y_unit)
         gram = ops.when(
             again,
-            lambda: rows.sweep(passes.projected_gram, moments.shift, old.basis, old.beta, unit),
+            lambda: rows.sweep(passes.projected_gram, moments.shift, old.basis, old.beta, unit, fusable=True),
             state.gram,
         )
         step = rank.orthonormalise(ops, gram.xx, old.basis, known, state.unsettled)
-        basis = xp.where(step.kept[..., None] | (identity == 1), old.basis @ step.triangle, 0.0)
-        along = xp.where(step.kept[..., None, :], gram.yx @ step.triangle, 0.0)
-        new = corrected(ops, old._replace(basis=basis, kept=step.kept), along, gram.yy, unit)
-        terms = (along @ step.triangle.mT) * xp.sqrt(xp.linalg.diagonal(gram.xx))[..., None, :]
-        new = new._replace(moved=xp.hypot(new.moved, ops.norm(terms) * unit))
-        # The coefficients and later columns were built on a column that has now been dropped.
-        retracted = xp.any(old.kept & ~step.kept, axis=-1)
-        new = new._replace(beta=xp.where(retracted[..., None, None], 0.0, new.beta))
-        settled = xp.all(step.kept | step.aliased, axis=-1) & (step.growth < limit) & ~retracted
-        return _Climb(new, gram, ~settled, state.rounds + 1)
+        new, unsettled = _take_step(ops, old, step, gram, unit, limit=limit)
+        return _Climb(new, gram, unsettled, state.rounds + 1)
 
     nothing = xp.zeros_like(moments.y_unit)
     kept = xp.zeros_like(moments.x_unit, dtype=xp.bool)
@@ -159,9 +170,26 @@ def _cholesky_qr(
     return ops.loop(lambda state: state.unsettled, advance, state, _MOST_PASSES)
 
 
+@compiled
+def _take_step(
+    ops: Backend, old: Estimate, step: rank.Step, gram: Gram, unit: Array, *, limit: float
+) -> tuple[Estimate, Array]:
+    """The estimate in the new basis, and whether the rows must be read again."""
+    xp, identity = ops.xp, ops.eye(old.basis.shape[-1], old.basis)
+    basis = xp.where(step.kept[..., None] | (identity == 1), old.basis @ step.triangle, 0.0)
+    along = xp.where(step.kept[..., None, :], gram.yx @ step.triangle, 0.0)
+    new = corrected(ops, old._replace(basis=basis, kept=step.kept), along, gram.yy, unit)
+    terms = (along @ step.triangle.mT) * xp.sqrt(xp.linalg.diagonal(gram.xx))[..., None, :]
+    new = new._replace(moved=xp.hypot(new.moved, ops.norm(terms) * unit))
+    # The coefficients and later columns were built on a column that has now been dropped.
+    retracted = xp.any(old.kept & ~step.kept, axis=-1)
+    new = new._replace(beta=xp.where(retracted[..., None, None], 0.0, new.beta))
+    return new, ~(xp.all(step.kept | step.aliased, axis=-1) & (step.growth < limit) & ~retracted)
+
+
 def _reread_residuals(rows: Rows, shift: Shift, estimate: Estimate, unit: Array) -> Estimate:
-    products, squares = rows.sweep(passes.residual_products, shift, estimate.beta, unit)
-    return corrected(rows.ops, estimate, products @ estimate.basis, squares, unit)
+    products = rows.sweep(passes.residual_products, shift, estimate.basis, estimate.beta, unit, fusable=True)
+    return corrected(rows.ops, estimate, *products, unit)
 
 
 def _verdict(

@@ -1,6 +1,6 @@
 """The first rung: a solution from cross-products alone, and whether it can be trusted."""
 
-from anyols._backends import Array, Backend, Gram
+from anyols._backends import Array, Backend, Gram, compiled
 from anyols._solver import conditioning
 from anyols._solver.estimate import unshift
 from anyols._solver.passes import Shift, Tally
@@ -8,8 +8,9 @@ from anyols._solver.settings import OFFSET_FLOOR, ROUNDING_UNITS, Settings, tole
 from anyols._solver.solution import Solution, assemble
 
 
+@compiled
 def normal_equations(
-    ops: Backend, shift: Shift, gram: Gram, tally: Tally, settings: Settings, most_growth: float
+    ops: Backend, shift: Shift, gram: Gram, tally: Tally, *, settings: Settings, most_growth: float
 ) -> tuple[Solution, Array]:
     """Solve from cross-products, and say for which problems that is doubtful."""
     xp, tol = ops.xp, tolerances(ops, gram.xx.dtype)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from anyols._backends import Array, Backend, Gram
+from anyols._backends import Array, Backend, Frame, Gram
 from anyols._rows import Block
 
 
@@ -44,49 +44,16 @@ def as_count(ops: Backend, counts: Array, frequency: bool) -> Array:
     return counts if frequency and ops.xp.iinfo(integer).bits < 64 else ops.cast(counts, integer)
 
 
-def combine(matrix: Array, x: Array) -> Array:
-    """`matrix @ A.mT` for the design A whose centred columns are the rows of `x`, after any intercept."""
-    if matrix.shape[-1] == x.shape[-2]:
-        return matrix @ x
-    product = matrix[..., 1:] @ x
-    product += matrix[..., :1]
-    return product
-
-
 def projected_gram(ops: Backend, block: Block, shift: Shift, basis: Array, beta: Array, unit: Array) -> Gram:
     """Cross-products of the design in `basis` and of the residuals from `beta`, in multiples of `unit`."""
-    x, residuals = _residuals(ops, block, shift, beta, unit)
-    u = combine(basis.mT, x)
-    if block.weights is not None:
-        root = ops.xp.sqrt(block.weights)[..., None, :]
-        u *= root
-        residuals *= root
-    return Gram(ops.cross(u, u), ops.cross(residuals, u), ops.squares(residuals))
+    return ops.projected_gram(block.X, block.y, block.weights, Frame(*shift, basis, beta, unit))
 
 
 def residual_products(
-    ops: Backend, block: Block, shift: Shift, beta: Array, unit: Array
+    ops: Backend, block: Block, shift: Shift, basis: Array, beta: Array, unit: Array
 ) -> tuple[Array, Array]:
-    """Products of the residuals, in multiples of `unit`, with the design and with themselves."""
-    xp = ops.xp
-    x, residuals = _residuals(ops, block, shift, beta, unit)
-    weighted = residuals
-    if block.weights is not None:
-        root = xp.sqrt(block.weights)[..., None, :]
-        residuals = residuals * root
-        weighted = residuals * root
-    products = ops.cross(weighted, x)
-    if beta.shape[-1] > x.shape[-2]:
-        products = xp.concat([ops.total(weighted)[..., None], products], axis=-1)
-    return products, ops.squares(residuals)
-
-
-def _residuals(ops: Backend, block: Block, shift: Shift, beta: Array, unit: Array) -> tuple[Array, Array]:
-    x = ops.centre(block.X, shift.x, block.weights)
-    residuals = ops.centre(block.y, shift.y, block.weights)
-    residuals -= combine(beta, x)
-    residuals /= unit[..., None]
-    return x, residuals
+    """The parts of `projected_gram` that involve the residuals."""
+    return ops.residual_products(block.X, block.y, block.weights, Frame(*shift, basis, beta, unit))
 
 
 def magnitudes(ops: Backend, block: Block, origin: Shift, share: Array) -> tuple[Array, Array, Array, Array]:

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from anyols._backends import Array, Backend
+from anyols._backends import Array, Backend, compiled
 from anyols._masks import flag, nonnegative, positive
 from anyols._solver.conditioning import Norms
 from anyols._solver.settings import NEARLY_COLLINEAR, OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
@@ -43,16 +43,23 @@ def resolution(ops: Backend, x: Norms, settings: Settings) -> Resolution:
 
 def orthonormalise(ops: Backend, gram: Array, basis: Array, known: Resolution, wanted: Array) -> Step:
     """Factor `gram`, the cross-products of the design in `basis`, leaving out what is aliased."""
+    plain, clear = _all_columns(ops, gram, basis, known)
+    return ops.when(wanted & ~clear, lambda: _column_by_column(ops, gram, basis, known), plain)
+
+
+@compiled
+def _all_columns(ops: Backend, gram: Array, basis: Array, known: Resolution) -> tuple[Step, Array]:
+    """The step that keeps every column, and whether that is clearly right."""
     xp, tol = ops.xp, tolerances(ops, gram.dtype)
     triangle, growth = ops.factor(gram)
     new = basis @ triangle
     doubt = ops.norm(new.mT * known.blur[..., None, :]) + xp.linalg.diagonal(new) * known.floor
     clear = (growth * tol.pivot < 0.1) & xp.all(doubt < 1, axis=-1)
     everything = xp.ones_like(doubt, dtype=xp.bool)
-    plain = Step(triangle, everything, ~everything, growth)
-    return ops.when(wanted & ~clear, lambda: _column_by_column(ops, gram, basis, known), plain)
+    return Step(triangle, everything, ~everything, growth), clear
 
 
+@compiled
 def _column_by_column(ops: Backend, gram: Array, basis: Array, known: Resolution) -> Step:
     """Gram-Schmidt in the inner product `gram`, with a mask in place of deletion, so shapes are fixed."""
     xp, tol = ops.xp, tolerances(ops, gram.dtype)

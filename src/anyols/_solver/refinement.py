@@ -8,7 +8,7 @@ would have without the split.
 import math
 from typing import NamedTuple
 
-from anyols._backends import Array, Backend
+from anyols._backends import Array, Backend, compiled
 from anyols._masks import all_finite, positive
 from anyols._rows import Block, Rows
 from anyols._solver.conditioning import Norms, origin
@@ -32,6 +32,7 @@ class _Grid(NamedTuple):
     weight_scale: Array  # (..., 1, 1)
 
 
+@compiled
 def misses_target(ops: Backend, estimate: Estimate, shift: Shift, x: Norms, y: Norms, nobs: Array) -> Array:
     """Whether rounding is likely to have moved a coefficient by more than the target."""
     xp, tol = ops.xp, tolerances(ops, estimate.beta.dtype)
@@ -84,6 +85,7 @@ def refine(
     return ops.select(finite, (refined, coef), (estimate, unshift(ops, estimate.beta, shift)))
 
 
+@compiled
 def _lay_grid(
     ops: Backend, estimate: Estimate, shift: Shift, x: Norms, y: Norms, root_weight: Array, nobs: Array
 ) -> _Grid:

@@ -1,52 +1,57 @@
 // Scale, factor and invert one Q x Q Gram matrix in each block, and measure the growth of rounding.
 //
-// The output is the workspace: Schur complements shrink in its lower triangle while the inverse factor
-// grows above. The launcher defines Q.
+// The matrix stays in the registers of DOWN x ACROSS threads, and each step shares only its pivot column.
+// Schur complements shrink in the lower triangle. The inverse factor grows above them, and the inverse of
+// the whole matrix in the corner that they have left. The launcher defines Q, DOWN and ACROSS.
 
 typedef long long Index;
 
-extern "C" __global__ void factor(
+constexpr int THREADS = DOWN * ACROSS, TALL = (Q + DOWN - 1) / DOWN, WIDE = (Q + ACROSS - 1) / ACROSS;
+
+// Visit this thread's entries: row i and column l of the matrix, held in `entry`.
+#define EACH_ENTRY(...)                                                           \
+    _Pragma("unroll") for (int a = 0; a < TALL; a++)                              \
+    _Pragma("unroll") for (int b = 0; b < WIDE; b++) {                            \
+        const int i = a * DOWN + thread / ACROSS, l = b * ACROSS + thread % ACROSS; \
+        double& entry = entries[a][b];                                            \
+        if (i < Q && l < Q) { __VA_ARGS__; }                                      \
+    }
+
+extern "C" __global__ void __launch_bounds__(THREADS) factor(
     const double* gram, Index gram_problem, Index gram_row, Index gram_column, double* out, double* growth) {
-    __shared__ double scale[Q], root[Q], lengths[Q];
-    const int thread = threadIdx.x, threads = blockDim.x;
+    __shared__ double scale[Q], reciprocals[Q], columns[2][Q], lengths[Q];
+    double entries[TALL][WIDE] = {};
+    const int thread = threadIdx.x;
     gram += blockIdx.x * gram_problem;
     out += Index(blockIdx.x) * Q * Q;
 
-    for (int i = thread; i < Q; i += threads) scale[i] = 1.0 / sqrt(gram[i * (gram_row + gram_column)]);
+    for (int i = thread; i < Q; i += THREADS) scale[i] = 1.0 / sqrt(gram[i * (gram_row + gram_column)]);
     __syncthreads();
-    for (int e = thread; e < Q * Q; e += threads) {
-        const int i = e / Q, l = e % Q;
-        out[e] = i < l ? 0.0 : gram[i * gram_row + l * gram_column] * scale[i] * scale[l];
-    }
+    EACH_ENTRY(if (i >= l) entry = gram[i * gram_row + l * gram_column] * scale[i] * scale[l])
 
-    // Step j reads column j and writes only the columns after it.
     for (int j = 0; j < Q; j++) {
+        double* column = columns[j & 1];
+        EACH_ENTRY(if (l == j) {
+            column[i] = i == j ? 1.0 : entry;
+            if (i == j) reciprocals[j] = 1.0 / entry;
+        })
         __syncthreads();
-        const double reciprocal = 1.0 / out[j * Q + j];
-        if (thread == 0) root[j] = sqrt(reciprocal);
-        for (int e = thread; e < Q * Q; e += threads) {
-            const int i = e / Q, l = e % Q;
-            if (l > j && (i <= j || i >= l)) out[e] -= out[l * Q + j] * reciprocal * (i == j ? 1.0 : out[i * Q + j]);
-        }
+        const double reciprocal = reciprocals[j];
+        EACH_ENTRY(
+            const double term = column[l] * reciprocal * column[i];
+            if (l > j && (i <= j || i >= l)) entry -= term;
+            if (l <= i && i <= j) entry = i == j ? term : entry + term)
     }
-    __syncthreads();
-    for (int e = thread; e < Q * Q; e += threads) {
-        const int i = e / Q, l = e % Q;
-        out[e] = i > l ? 0.0 : (i == l ? 1.0 : out[e]) * root[l];
-    }
-    __syncthreads();
 
-    for (int i = thread; i < Q; i += threads) {
+    EACH_ENTRY(if (l <= i) out[i * Q + l] = out[l * Q + i] = entry)
+    __syncthreads();
+    for (int i = thread; i < Q; i += THREADS) {
         double squares = 0.0;
-        for (int l = 0; l < Q; l++) {
-            double inverse = 0.0;
-            for (int j = i > l ? i : l; j < Q; j++) inverse += out[i * Q + j] * out[l * Q + j];
-            squares += inverse * inverse;
-        }
-        lengths[i] = squares;
+        for (int l = 0; l < Q; l++) squares += out[l * Q + i] * out[l * Q + i];
+        lengths[i] = reciprocals[i] > 0.0 ? squares : sqrt(-1.0);
     }
     __syncthreads();
-    for (int e = thread; e < Q * Q; e += threads) out[e] *= scale[e / Q];
+    EACH_ENTRY(out[i * Q + l] = i > l ? 0.0 : (i == l ? 1.0 : entry) * sqrt(reciprocals[l]) * scale[i])
     if (thread == 0) {
         double largest = 0.0;
         for (int i = 0; i < Q; i++)

@@ -1,10 +1,14 @@
-// Cross-products of Z = sqrt(w) [1, X - shift, y - shift] in float64, in one read of X.
+// Sums over the rows of Z = [1, X - shift, y - shift] in float64, in one read of X.
 //
-// A block fetches the next tile of rows into registers while it multiplies the current one out of shared
-// memory. Loads are plain and element-wise, so any strides and alignment will do. The upper triangle is cut
-// into 16 x 8 patches and dealt to ROLES warps; TEAMS such sets of warps share out the rows.
+// A block fetches the next tile of rows into registers while it works on the current one in shared memory.
+// Loads are plain and element-wise, so any strides and alignment will do. The upper triangle is cut into
+// 16 x 8 patches and dealt to ROLES warps; TEAMS such sets of warps share out the rows.
 //
-// The launcher defines XType, YType, P, K, ROWS, ROLES, WEIGHTED, BY_ROW and PACKED.
+// The launcher defines XType, YType, P, K, ROWS, ROLES, BY_ROW and PACKED, and what is summed:
+//   MAPPED    Z is first multiplied by an upper triangle.
+//   WEIGHTED  Each row is multiplied by the root of its weight (1), or by its weight (2).
+//   SCORED    Each row is multiplied by its last entry.
+//   LABELLED  Rows are added up by label. Otherwise their cross-products are.
 
 typedef long long Index;
 
@@ -45,6 +49,58 @@ __device__ __forceinline__ void multiply(double (&c)[4], double a, double a8, do
 #endif
 }
 
+// Multiply the tile in place by `map`, padded to whole sixteens, and scale it. A warp has its own rows.
+__device__ __forceinline__ void transform(
+    double* tile, const double* __restrict__ map, const double* scales, int warp, int lane) {
+    constexpr int GROUPS = ROWS < 64 ? 1 : ROWS / 64;
+    const int first = 8 * GROUPS * warp, low = lane & 3, high = lane >> 2;
+    if (first >= ROWS) return;
+    #pragma unroll
+    for (int a = SIXTEENS - 1; a >= 0; a--) {
+        double mapped[GROUPS][4] = {};
+        #pragma unroll 4
+        for (int inner = low; inner - low < (16 * a + 16 < WIDTH ? 16 * a + 16 : WIDTH); inner += 4) {
+            const double* entry = map + inner * 16 * SIXTEENS + 16 * a + high;
+            const double left = entry[0], right = entry[8];
+            #pragma unroll
+            for (int g = 0; g < GROUPS; g++) multiply(mapped[g], left, right, tile[place(first + 8 * g + high, inner)], lane);
+        }
+        __syncwarp();
+        #pragma unroll
+        for (int g = 0; g < GROUPS; g++) {
+            #pragma unroll
+            for (int i = 0; i < 4; i++) {
+                const int column = 16 * a + 8 * (i >> 1) + high;
+                if (column < WIDTH) tile[place(first + 8 * g + 2 * low + (i & 1), column)] = mapped[g][i] * scales[column];
+            }
+        }
+    }
+}
+
+// What a row is multiplied by. An absent row may hold anything, so zero has to be tested for.
+__device__ __forceinline__ double multiplier(const double* tile, const double* roots, int row) {
+    const double root = WEIGHTED ? roots[row] : 1.0;
+    return SCORED && root != 0.0 ? root * tile[place(row, WIDTH - 1)] : root;
+}
+
+// Each thread walks down a stretch of one column, and adds to the table when the label changes.
+// The last column counts the rows in use.
+__device__ __forceinline__ void scatter(
+    const double* tile, const double* roots, const Index* labels, int rows, Index count, double* table, int thread) {
+    constexpr int STRETCH = (ROWS + THREADS / WIDTH - 1) / (THREADS / WIDTH);
+    const int column = thread % WIDTH, first = thread / WIDTH * STRETCH;
+    const int end = first + STRETCH < rows ? first + STRETCH : rows;
+    double sum = 0.0;
+    for (int row = first; row < end; row++) {
+        if (!WEIGHTED || roots[row] != 0.0)
+            sum += column == WIDTH - 1 ? 1.0 : tile[place(row, column)] * multiplier(tile, roots, row);
+        const Index label = labels[row];
+        if (row + 1 < end && labels[row + 1] == label) continue;
+        if (0 <= label && label < count) atomicAdd(table + label * WIDTH + column, sum);
+        sum = 0.0;
+    }
+}
+
 // Where the patches of the columns from 16a start, in the list of all patches.
 __device__ constexpr int first_patch(int a) { return a * (EIGHTS - a + 1); }
 
@@ -60,12 +116,12 @@ __device__ __forceinline__ void accumulate(
     }
     #pragma unroll 2
     for (int row = 4 * team + (lane & 3); row < ROWS; row += 4 * TEAMS) {
-        const double root = WEIGHTED ? roots[row] : 1.0;
+        const double root = multiplier(tile, roots, row);
         double z[2 * SIXTEENS] = {};
         #pragma unroll
         for (int b = 0; b < EIGHTS; b++) {
             const double value = tile[place(row, 8 * b + (lane >> 2))];
-            z[b] = !WEIGHTED ? value : root == 0.0 ? 0.0 : value * root;
+            z[b] = WEIGHTED && root == 0.0 ? 0.0 : WEIGHTED || SCORED ? value * root : value;
         }
         #pragma unroll
         for (int a = 0; a < SIXTEENS; a++) {
@@ -78,23 +134,30 @@ __device__ __forceinline__ void accumulate(
     }
 }
 
-// Block number `problem * parts + part` writes out[problem, :, :, part]. Strides count elements.
-extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 6 ? 2 : 1) gram(
+// Block number `problem * parts + part` writes out[problem, part], or adds to one of the problem's `copies`
+// of a table of `count` labels. Strides count elements.
+extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 6 || LABELLED ? 2 : 1) gram(
     const XType* X, Index x_problem, Index x_row, Index x_column,
     const YType* y, Index y_problem, Index y_row, Index y_column,
     const double* w, Index w_problem, Index w_row,
-    const double* x_shift, const double* y_shift, Index n, Index parts, double* out) {
-    __shared__ double tile[TILE], roots[WEIGHTED ? ROWS : 1], shift[P + K];
+    const Index* ids, Index ids_problem, Index ids_row, Index count, Index copies,
+    const double* x_shift, const double* y_shift, const double* map, Index n, Index parts, double* out) {
+    __shared__ double tile[TILE], roots[WEIGHTED ? ROWS : 1], shift[P + K], scales[MAPPED ? WIDTH : 1];
+    __shared__ Index labels[LABELLED ? ROWS : 1];
     const int thread = threadIdx.x, lane = thread & 31, role = (thread >> 5) % ROLES, team = (thread >> 5) / ROLES;
     const Index problem = blockIdx.x / parts, part = blockIdx.x % parts;
     X += problem * x_problem;
     y += problem * y_problem;
     w += problem * w_problem;
+    ids += problem * ids_problem;
+    map += problem * (16 * SIXTEENS + 1) * 16 * SIXTEENS;
     for (int i = thread; i < TILE; i += THREADS) tile[i] = 0.0;
     if (thread < P + K) shift[thread] = thread < P ? x_shift[problem * P + thread] : y_shift[problem * K + thread - P];
+    if (MAPPED && thread < WIDTH) scales[thread] = thread <= P ? 1.0 : 1.0 / map[256 * SIXTEENS * SIXTEENS + thread - 1 - P];
 
     XType x_next[LOADS] = {};
     YType y_next[K] = {};
+    Index id_next = 0;
     double w_next = 0.0, sums[SHARE][4] = {};
 
     // Neighbouring threads take neighbouring elements, whichever way X is stored.
@@ -113,6 +176,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 6 ? 2 : 1) gram(
             #pragma unroll
             for (int j = 0; j < K; j++) y_next[j] = y[(first + thread) * y_row + j * y_column];
             if (WEIGHTED) w_next = w[(first + thread) * w_row];
+            if (LABELLED) id_next = ids[(first + thread) * ids_row];
         }
     };
 
@@ -130,15 +194,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 6 ? 2 : 1) gram(
             tile[place(thread, 0)] = present;
             #pragma unroll
             for (int j = 0; j < K; j++) tile[place(thread, 1 + P + j)] = present ? double(y_next[j]) - shift[P + j] : 0.0;
-            if (WEIGHTED) roots[thread] = present ? sqrt(w_next) : 0.0;
+            if (WEIGHTED) roots[thread] = !present ? 0.0 : WEIGHTED == 1 ? sqrt(w_next) : w_next;
+            if (LABELLED) labels[thread] = id_next;
         }
         __syncthreads();
         fetch(first + parts * ROWS);
-        accumulate<0>(sums, tile, roots, role, team, lane);
+        if (MAPPED) {
+            transform(tile, map, scales, thread >> 5, lane);
+            __syncthreads();
+        }
+        if (LABELLED) scatter(tile, roots, labels, rows, count, out + (problem * copies + part % copies) * count * WIDTH, thread);
+        else accumulate<0>(sums, tile, roots, role, team, lane);
     }
+    if (LABELLED) return;
 
     // Teams are added in a fixed order, so that results repeat to the bit.
-    out += problem * WIDTH * WIDTH * parts + part;
+    out += Index(blockIdx.x) * WIDTH * WIDTH;
     #pragma unroll
     for (int slot = 0; slot < SHARE; slot++) {
         __syncthreads();
@@ -154,8 +225,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 6 ? 2 : 1) gram(
             for (int other = 0; other < TEAMS; other++) total += tile[i * THREADS + other * 32 * ROLES + thread];
             const int up = 16 * a + 8 * (i >> 1) + (lane >> 2);
             const int across = 8 * (2 * a + patch - first_patch(a)) + 2 * (lane & 3) + (i & 1);
-            if (up <= across && across < WIDTH)
-                out[(up * WIDTH + across) * parts] = out[(across * WIDTH + up) * parts] = total;
+            if (up <= across && across < WIDTH) out[up * WIDTH + across] = out[across * WIDTH + up] = total;
         }
     }
 }

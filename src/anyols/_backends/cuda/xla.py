@@ -1,17 +1,18 @@
-"""The Gram kernel inside JAX programs: CuPy launches it on XLA's buffers and XLA's stream."""
+"""Kernels inside JAX programs: CuPy launches them on XLA's buffers and XLA's stream."""
 
 import contextlib
-import functools
 import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from anyols._backends.cuda import launch
-from anyols._backends.portable import Array
+from anyols._backends.frames import Array
+from anyols._backends.trees import flatten, unflatten
+
+PLATFORM = "cuda"
 
 
 class _Stream(NamedTuple):
@@ -31,7 +32,7 @@ def available() -> bool:
 def _enter_cupy(context: Any, buffer: Any) -> Iterator[launch.Device]:
     import cupy
 
-    from anyols._backends.cupy_backend import current_device
+    from anyols._backends.cupy.backend import current_device
 
     with (
         cupy.cuda.Device(buffer.__dlpack_device__()[1]),
@@ -40,24 +41,29 @@ def _enter_cupy(context: Any, buffer: Any) -> Iterator[launch.Device]:
         yield current_device()
 
 
-def gram_matrix(
-    X: Array,
-    y: Array,
-    weights: Array | None,
-    x_shift: Array,
-    y_shift: Array,
-    enter: Callable[..., Any] = _enter_cupy,
-) -> Array:
-    """`launch.gram_matrix` as a JAX operation, rounded once to the type of the shifts."""
-    width = 1 + X.shape[-1] + y.shape[-1]
-    result = jax.ShapeDtypeStruct((*x_shift.shape[:-1], width, width), x_shift.dtype)
-    call = buffer_callback(functools.partial(_fill, enter), result, vmap_method="expand_dims")
-    if weights is not None:
-        weights = weights[(np.newaxis,) * (x_shift.ndim - weights.ndim)]
-    return call(X, y, weights, x_shift, y_shift)
+def call(job: launch.Job, arguments: tuple[Any, ...], enter: Callable[..., Any] = _enter_cupy) -> Any:
+    """The kernel on CUDA. Its twin serves any other platform, and gives the derivatives."""
+    arrays, structure = flatten(arguments, jax.Array)
 
+    def portable(*arrays: Array) -> Any:
+        return job.twin(*unflatten(structure, iter(arrays)))
 
-def _fill(enter: Callable[..., Any], context: Any, out: Any, *buffers: Any) -> None:
-    with enter(context, out) as device:
-        arrays = [None if buffer is None else device.xp.asarray(buffer) for buffer in buffers]
-        device.xp.asarray(out)[...] = launch.gram_matrix(device, *arrays)
+    def fill(context: Any, out: Any, *buffers: Any) -> None:
+        with enter(context, out) as device:
+            given = unflatten(structure, map(device.xp.asarray, buffers))
+            device.xp.asarray(out)[...] = job.kernel(device, *given)
+
+    def fused(*arrays: Array) -> Any:
+        result = jax.ShapeDtypeStruct(job.shape, jax.dtypes.canonicalize_dtype(float))
+        return job.finish(buffer_callback(fill, result, vmap_method="expand_dims")(*arrays))
+
+    @jax.custom_jvp  # type: ignore[untyped-decorator]
+    def either(*arrays: Array) -> Any:
+        return jax.lax.platform_dependent(*arrays, default=portable, **{PLATFORM: fused})
+
+    @either.defjvp  # type: ignore[untyped-decorator]
+    def _(primals: Any, tangents: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return jax.jvp(portable, primals, tangents)
+
+    return either(*arrays)

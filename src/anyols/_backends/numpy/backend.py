@@ -12,11 +12,12 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
+from anyols._backends.frames import Array
 from anyols._backends.numpy import small
 from anyols._backends.numpy.labels import LabelOperations
 from anyols._backends.numpy.products import BlockProducts
 from anyols._backends.numpy.threads import parallel_map, quiet_blas
-from anyols._backends.portable import Array, BlockStep, blocks
+from anyols._backends.portable import BlockStep, blocks
 from anyols._backends.trees import add, merge_pairwise
 
 T = TypeVar("T")

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from anyols._backends.portable import Array, Backend, BlockStep
+from anyols._backends.frames import Array
+from anyols._backends.portable import Backend, BlockStep
 
 _FEW_KEYS = 2**15
 

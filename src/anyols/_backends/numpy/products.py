@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from anyols._backends.portable import Array, Backend, Gram, blocks, split_gram
+from anyols._backends.frames import Array, Gram, split_gram
+from anyols._backends.portable import Backend, blocks
 from anyols._backends.trees import map_leaves
 
 _CACHED_ELEMENTS = 2**17

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anyols._backends.portable import Array
+from anyols._backends.frames import Array
 
 _LARGEST = 24
 _FEWEST = 16
