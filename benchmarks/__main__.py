@@ -2,9 +2,9 @@
 
 import argparse
 
-from benchmarks import harness, inference, many, solver
+from benchmarks import harness, inference, many, scale, solver
 
-SUITES = {"solver": solver, "inference": inference, "many": many}
+SUITES = {"solver": solver, "inference": inference, "many": many, "scale": scale}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; all by default")

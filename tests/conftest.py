@@ -6,7 +6,7 @@ import pytest
 from libraries import DOUBLE, SINGLE, open_library
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave room on a GPU for CuPy
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     # Compilation is most of the suite's time, and these cut it fourfold. An unknown flag is fatal to XLA.
     os.environ.setdefault(

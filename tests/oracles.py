@@ -59,10 +59,12 @@ def assert_close(found, expected, rtol=1e-10, atol=0.0):
     np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol)
 
 
-def assert_same_fit(found, expected, rtol=1e-10, index=...):
-    """`index` picks one fit out of `found`."""
+def assert_same_fit(found, expected, rtol=1e-10, index=..., p_rtol=None):
+    """`index` picks one fit out of `found`. A p-value magnifies the error of t by t², hence `p_rtol`."""
     for field in ("coef", "stderr", "pvalues", "nobs", "df_inference", "rss", "r2", "fvalue", "loglik"):
-        assert_close(host(getattr(found, field))[index], getattr(expected, field), rtol, atol=1e-30)
+        tolerance = p_rtol if p_rtol and field == "pvalues" else rtol
+        atol = 0 if field in ("coef", "stderr") and p_rtol else 1e-30
+        assert_close(host(getattr(found, field))[index], getattr(expected, field), tolerance, atol)
 
 
 def reference(path):
@@ -70,6 +72,13 @@ def reference(path):
         pytest.skip("the reference data is not in ../shared/reference")
     path = REFERENCE / path
     return json.loads(path.read_text()) if path.suffix == ".json" else pd.read_csv(path, engine="pyarrow")
+
+
+def nist_problem(name):
+    """X, y and the certified values."""
+    certified, data = reference("nist/certified.json")[name], reference(f"nist/{name}.csv").to_numpy(float)
+    X, degree = data[:, 1:], certified["degree"]
+    return np.vander(X[:, 0], degree + 1, increasing=True)[:, 1:] if degree else X, data[:, 0], certified
 
 
 def r_cases(absorbing=False):

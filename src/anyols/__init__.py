@@ -1,6 +1,7 @@
 """Ordinary least squares with full inference, on NumPy, CuPy, JAX and other array API libraries."""
 
 from anyols._anova import anova
+from anyols._chunks import Accumulator, Chunk, ols_chunks
 from anyols._covariance import Classical, Cluster, DriscollKraay, NeweyWest
 from anyols._inputs.labels import Codes
 from anyols._inputs.weights import Frequency
@@ -14,6 +15,8 @@ from anyols._status import InferenceWarning, RankWarning, Status
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accumulator",
+    "Chunk",
     "Classical",
     "Cluster",
     "Codes",
@@ -27,6 +30,7 @@ __all__ = [
     "anova",
     "lstsq",
     "ols",
+    "ols_chunks",
     "ols_each",
     "rolling_ols",
 ]

@@ -8,7 +8,7 @@ from anyols._covariance.estimator import Labels
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.host import column_labels
 from anyols._inputs.labels import Codes, Levels, encode, on_device, without_unlabelled
-from anyols._inputs.options import check_choice, check_flag, coefficient_names
+from anyols._inputs.options import Options, coefficient_names
 from anyols._inputs.problem import read_problem
 from anyols._results import Estimates, Fit, Model
 from anyols._results.grouped import by_group
@@ -29,28 +29,12 @@ class Task(NamedTuple):
     """Rows without a label for `by`. They are absent, and stand in the first group."""
 
 
-def prepare(
-    X: Any,
-    y: Any,
-    weights: Any,
-    covariance: Covariance,
-    by: Any,
-    intercept: bool,
-    method: str,
-    precision: str,
-    missing: str,
-    names: Any,
-) -> Task:
-    intercept = check_flag("intercept", intercept)
-    check_choice("method", method, ("auto", "normal", "qr"))
-    check_choice("precision", precision, ("auto", "float32"))
-    check_choice("missing", missing, ("raise", "drop"))
+def prepare(X: Any, y: Any, weights: Any, covariance: Covariance, by: Any, options: Options) -> Task:
     columns = column_labels(X)
-    problem = read_problem(X, y, weights, precision, missing == "drop", covariance.columns() | {"by": by})
+    problem = read_problem(X, y, weights, options, covariance.columns() | {"by": by})
     n, p = problem.rows.X.shape[-2:]
-    if p == 0 and not intercept:
-        raise ValueError("X has no columns and intercept=False, so there is nothing to fit. Add either.")
-    rows, labels = covariance.bind(problem.rows)
+    names = coefficient_names(options.names, columns, p, options.intercept)
+    rows, labels = covariance.bind(problem.rows if by is None else problem.rows.gathered("by"))
     groups = levels = ungrouped = None
     if by is not None:
         encoded = encode(by, "by", n)
@@ -60,7 +44,7 @@ def prepare(
         groups = Codes(on_device(rows, encoded.ids, "by"), encoded.count)
         ungrouped = None if encoded.missing is None else on_device(rows, encoded.missing, "by") == 1
     model = Model(
-        names=coefficient_names(names, columns, p, intercept),
+        names=names,
         labels=columns,
         outcomes=column_labels(y),
         outcome_axis=problem.outcome_axis,
@@ -74,7 +58,12 @@ def prepare(
         groups=levels,
     )
     return Task(
-        rows, Settings(intercept, method, problem.x_eps, problem.y_eps), labels, groups, model, ungrouped
+        rows,
+        Settings(options.intercept, options.method, problem.x_eps, problem.y_eps),
+        labels,
+        groups,
+        model,
+        ungrouped,
     )
 
 
@@ -94,13 +83,13 @@ def estimate(
     return Estimates(*as_outcomes(rows.ops, separate, len(rows.batch), groups is not None))
 
 
-def finish(task: Task, fit: Estimates) -> Fit:
-    """The `Fit`, after any error or warning that its status calls for."""
-    ops, names = fit.ops, task.model.names
+def finish(fit: Estimates, model: Model, rows: ArrayRows | None = None) -> Fit:
+    """The `Fit`, after any error or warning that its status calls for. A bad value is sought in `rows`."""
+    ops = fit.ops
     if not ops.is_traced(fit.status):
         status = ops.to_host(fit.status)
         if status.any():
-            if (status & int(BAD_VALUES)).any():
-                raise_on_bad_value(ops.stop_gradient(task.rows), names[task.settings.intercept :])
-            report(fit, status, names)
-    return Fit(fit, task.model)
+            if rows is not None and (status & int(BAD_VALUES)).any():
+                raise_on_bad_value(ops.stop_gradient(rows), model.names[fit.intercept :])
+            report(fit, status, model.names)
+    return Fit(fit, model)

@@ -6,7 +6,7 @@ from typing import Any
 
 from anyols._backends import Array, Backend, backend_of, compiled
 from anyols._covariance import Errors
-from anyols._inputs.arrays import as_array, result_type, storage_eps
+from anyols._inputs.arrays import as_array, check_whole, result_type, storage_eps
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.host import check_indexes, whole
 from anyols._inputs.problem import align_outcomes, check_columns
@@ -56,6 +56,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
     xp = ops.xp
     with ops.scope(a):
         a, b = as_array(a, "a"), as_array(b, "b")
+        check_whole(a, "lstsq")
         if a.ndim < 2:
             raise ValueError(
                 f"a has shape {tuple(a.shape)}, but must be a matrix. For one column, pass a[:, None]."

@@ -1,5 +1,7 @@
 """Choices made element by element, in place of branches, so that they batch and compile."""
 
+import math
+
 from anyols._backends import Array, Backend
 from anyols._status import Status
 
@@ -21,3 +23,10 @@ def positive(ops: Backend, values: Array) -> Array:
 def all_finite(ops: Backend, *vectors: Array) -> Array:
     xp = ops.xp
     return xp.all(xp.isfinite(xp.concat(vectors, axis=-1)), axis=-1)
+
+
+def power_of_two(ops: Backend, sizes: Array) -> Array:
+    """A unit near each size that rounds nothing, from the spacing of floats: pow is not exact everywhere."""
+    xp = ops.xp
+    lifted = positive(ops, sizes) / float(xp.finfo(sizes.dtype).eps)
+    return xp.nextafter(lifted, xp.full_like(lifted, math.inf)) - lifted

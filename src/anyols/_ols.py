@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from anyols._backends import backend_of
+from anyols._backends import backend_of, is_dask
+from anyols._chunks.dask_rows import ols_dask
 from anyols._covariance import Covariance, choose_covariance
 from anyols._fitting import estimate, finish, prepare
+from anyols._inputs.options import Options
 from anyols._results import Fit
 
 
@@ -27,6 +29,7 @@ def ols(
     ----------
     X : array or data frame, shape (..., n, p) or (n,)
         The regressors, without a constant column. Any layout; float, integer or bool. Never modified.
+        It may be a Dask collection, or a JAX array whose rows are sharded.
     y : array, shape (..., n) or (..., n, k)
         The outcome, or k outcomes if it has as many axes as `X`.
     intercept : bool
@@ -66,6 +69,10 @@ def ols(
     (array([1.15, 1.94]), array([0.25, 0.09]))
     """
     covariance = choose_covariance(cov)
+    options = Options.checked(intercept, method, precision, missing, names)
+    if is_dask(X):
+        return ols_dask(X, y, weights, covariance, by, options)
     with backend_of(X).scope(X):
-        task = prepare(X, y, weights, covariance, by, intercept, method, precision, missing, names)
-        return finish(task, estimate(task.rows, task.settings, covariance, task.labels, task.groups))
+        task = prepare(X, y, weights, covariance, by, options)
+        estimates = estimate(task.rows, task.settings, covariance, task.labels, task.groups)
+        return finish(estimates, task.model, task.rows)

@@ -86,14 +86,9 @@ def test_results_stay_on_the_device(rng):
         anyols.ols(jax.device_put(X, second), jax.device_put(y, first))
 
 
-def test_sharded_rows_are_refused(rng):
-    X, y = regression(rng)
-    mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "rows")
-    with pytest.raises(ValueError, match="sharded"):
-        anyols.ols(jax.device_put(X, jax.NamedSharding(mesh, jax.P("rows"))), y)
-
-
 def test_importing_loads_no_extra():
     code = "import sys, anyols; anyols.ols([1, 2, 4], [1, 3, 2]).summary(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"jax", "cupy", "pandas", "dask", "sklearn", "matplotlib", "torch"} & set(modules.split())
+    assert not {"jax", "cupy", "pandas", "dask", "sklearn", "matplotlib", "torch", "tqdm"} & set(
+        modules.split()
+    )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from libraries import host
-from oracles import assert_close, digits, r_cases, r_data, reference
+from oracles import assert_close, digits, nist_problem, r_cases, r_data, reference
 
 import anyols
 
@@ -11,11 +11,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::anyols.RankWarning", "ignore::a
 
 
 def nist_scores(lib, method):
-    for name, problem in reference("nist/certified.json").items():
-        data = reference(f"nist/{name}.csv").to_numpy(float)
-        X, y, degree = data[:, 1:], data[:, 0], problem["degree"]
-        if degree:
-            X = np.vander(X[:, 0], degree + 1, increasing=True)[:, 1:]
+    for name in reference("nist/certified.json"):
+        X, y, problem = nist_problem(name)
         fit = anyols.ols(lib(X), lib(y), intercept=problem["intercept"], method=method)
         yield name, digits(fit.coef, problem["coef"]), digits(fit.stderr, problem["stderr"])
 

@@ -1,8 +1,9 @@
 """Primitives that the array API lacks or runs slowly. Only this package knows which library is in use."""
 
-from anyols._backends.dispatch import backend_of, compiled, is_device_array
+from anyols._backends.dispatch import backend_named, backend_of, compiled, is_dask, is_device_array
 from anyols._backends.frames import Array, Frame, Gram
 from anyols._backends.portable import Backend
+from anyols._backends.shards import Shards
 from anyols._backends.trees import map_leaves, pytree, static
 
 __all__ = [
@@ -10,8 +11,11 @@ __all__ = [
     "Backend",
     "Frame",
     "Gram",
+    "Shards",
+    "backend_named",
     "backend_of",
     "compiled",
+    "is_dask",
     "is_device_array",
     "map_leaves",
     "pytree",

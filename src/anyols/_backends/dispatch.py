@@ -1,6 +1,7 @@
 """Find the backend of an array, importing its library only when such an array is seen."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -9,11 +10,13 @@ import numpy as np
 
 from anyols._backends.frames import Array
 from anyols._backends.portable import Backend
+from anyols._extras import needs_extra
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Owner = TypeVar("Owner")
 
+_EXTRAS = {"numpy": "", "cupy": "cuda12", "jax": "jax"}
 _by_type: dict[type, Backend] = {}
 
 
@@ -27,22 +30,41 @@ def backend_of(array: Array) -> Backend:
     return _by_type.get(type(array)) or _by_type.setdefault(type(array), _choose(array))
 
 
+def is_dask(value: object) -> bool:
+    """Whether `value` is a Dask array, data frame or series."""
+    return hasattr(type(value), "__dask_graph__") and hasattr(type(value), "to_delayed")
+
+
+def backend_named(name: Any) -> Backend | None:
+    """The backend that a `backend` argument asks for."""
+    if name is None:
+        return None
+    if not isinstance(name, str) or name not in _EXTRAS:
+        raise ValueError(f"backend={name!r} is not known. Choose from {', '.join(map(repr, _EXTRAS))}.")
+    with needs_extra(_EXTRAS[name], f'backend="{name}"'):
+        return backend_of(importlib.import_module("jax.numpy" if name == "jax" else name).empty(0))
+
+
 def _choose(array: Array) -> Backend:
+    if is_dask(array):
+        raise TypeError(
+            "Dask collections are not supported here, but only as X, and then its other arguments, in ols, "
+            "lm, predict and residuals. Call .compute() first."
+        )
     if not is_device_array(array):
         from anyols._backends.numpy.backend import NUMPY
 
         return NUMPY
     if compat.is_jax_array(array):
-        from anyols._backends.jax_backend import JAX
+        from anyols._backends.jax.backend import JAX
 
         return JAX
     if compat.is_cupy_array(array):
         from anyols._backends.cupy.backend import backend_for
 
         return backend_for(array)
-    if compat.is_dask_array(array) or compat.is_pydata_sparse_array(array):
-        library = type(array).__module__.partition(".")[0]
-        raise TypeError(f"{library} arrays are not supported. Convert them to dense arrays in memory.")
+    if compat.is_pydata_sparse_array(array):
+        raise TypeError("Sparse arrays are not supported. Convert them to dense arrays.")
     return _portable(compat.array_namespace(array))
 
 
@@ -55,11 +77,13 @@ def compiled(function: Callable[Concatenate[Owner, P], R]) -> Callable[Concatena
     """Run `function` as one compiled program where the library can.
 
     Its first argument has the backend as `ops`. Positional arguments are trees of arrays;
-    keyword arguments are hashable constants.
+    keyword arguments are hashable constants. If the first is `external`, as a stream is, nothing is compiled.
     """
 
     @functools.wraps(function)
     def call(owner: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if getattr(owner, "external", False):
+            return function(owner, *args, **kwargs)
         return owner.ops.run(function, owner, *args, **kwargs)
 
     return call

@@ -10,11 +10,14 @@ import numpy as np
 
 from anyols._backends import frames, tails
 from anyols._backends.frames import Array, Frame, Gram
+from anyols._backends.shards import Shards
 from anyols._backends.trees import add, map_leaves, merge_pairwise
 
 T = TypeVar("T")
 BlockStep: TypeAlias = Callable[[Any, int], T]
 """A function of the first row and the number of rows of a block."""
+HostArray: TypeAlias = np.ndarray | Sequence[np.ndarray]
+"""An array, or the columns of a matrix."""
 
 _RUN = 1024
 _BLOCKED = 8  # from this many columns, libraries add in blocks of their own
@@ -94,6 +97,24 @@ class Backend:
         """`matrix` with one row replaced. The argument may be overwritten."""
         matrix[..., index, :] = row
         return matrix
+
+    # Beyond one device
+
+    def upload(self, host: HostArray, dtype: np.dtype, labels: bool = False) -> Callable[[], Array]:
+        """Start to copy `host` to the default device. The result waits for the copy, and gives it."""
+        raise NotImplementedError
+
+    def favoured_length(self, length: int) -> int:
+        """The length to pad to, so that a library that compiles for each shape sees few."""
+        return length
+
+    def shards(self, array: Array, axis: int) -> Shards | None:
+        """How the rows along a negative `axis` are spread over devices, if they are."""
+        return None
+
+    def number_sharded(self, *labels: Array) -> tuple[np.ndarray, Array]:
+        """As `unique_inverse`, for the combinations of concrete labels that have `shards`."""
+        raise NotImplementedError
 
     # Control flow
 
@@ -365,6 +386,11 @@ class Backend:
 
     def standard_normal(self, shape: tuple[int, ...], seed: Any, like: Array) -> Array:
         return self.asarray(np.random.default_rng(seed).standard_normal(shape), like)
+
+
+def storable(dtype: np.dtype) -> np.dtype:
+    """The nearest type that devices have."""
+    return np.dtype(float) if dtype.itemsize > 8 else dtype.newbyteorder("=")
 
 
 def blocks(rows: int, size: int) -> Iterator[tuple[int, int]]:

@@ -44,8 +44,11 @@ def add(left: T, right: T) -> T:
     return map_leaves(lambda a, b: a + b, left, right)
 
 
-def merge_pairwise(merge: Callable[[T, T], T], parts: Iterable[T]) -> T:
-    """Merge in a balanced tree, so that rounding and memory grow only with the log of the count."""
+def merge_pairwise(merge: Callable[[T, T], T], parts: Iterable[T]) -> Any:
+    """Merge in a balanced tree, so that rounding and memory grow only with the log of the count.
+
+    No parts give None.
+    """
     pending: list[T] = []
     for count, part in enumerate(parts, start=1):
         pending.append(part)
@@ -53,7 +56,7 @@ def merge_pairwise(merge: Callable[[T, T], T], parts: Iterable[T]) -> T:
             pending[-2:] = [merge(*pending[-2:])]
     while len(pending) > 1:
         pending[-2:] = [merge(*pending[-2:])]
-    return pending[0]
+    return pending[0] if pending else None
 
 
 def flatten(tree: Any, leaf_type: type) -> tuple[list[Any], Hashable]:

@@ -1,11 +1,10 @@
 """Cluster-robust errors (Liang and Zeger 1986), in several dimensions (Cameron, Gelbach and Miller 2011)."""
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from anyols._backends import Array, Backend, Frame, compiled, frames
 from anyols._covariance.estimator import Covariance, Errors, Labels
@@ -18,6 +17,8 @@ from anyols._rows import ArrayRows, Block, renumber
 from anyols._solver import Solution
 from anyols._status import Status
 
+T = TypeVar("T")
+
 _MOST_WAYS = 6
 
 
@@ -28,6 +29,7 @@ class Cluster(Covariance):
     ----------
     *ids : labels, shape (n,)
         The cluster of each row: integers, strings, dates or `Codes`. Several give multi-way clustering.
+        In `ols_chunks`, give none: each `Chunk` brings its own.
     kind : {"CR1", "CR3"}
         "CR1" has the factor G/(G - 1)·(n - 1)/(n - rank). "CR3" is the jackknife over clusters, which is
         safer when they are few or uneven; it is one-way only.
@@ -41,7 +43,7 @@ class Cluster(Covariance):
 
     def __init__(self, *ids: Any, kind: str = "CR1") -> None:
         check_choice("kind", kind, ("CR1", "CR3"))
-        if not 1 <= len(ids) <= _MOST_WAYS:
+        if len(ids) > _MOST_WAYS:
             raise ValueError(
                 f"Cluster has {len(ids)} sets of ids. Pass 1 to {_MOST_WAYS}, each with a label for "
                 "every row."
@@ -56,37 +58,57 @@ class Cluster(Covariance):
         several = len(self.ids) > 1
         return {f"cluster ids{i + 1 if several else ''}": ids for i, ids in enumerate(self.ids)}
 
+    def require_ids(self) -> None:
+        if not self.ids:
+            raise ValueError("Cluster() has no ids, which only ols_chunks supplies. Pass Cluster(ids).")
+
+    def bind(self, rows: ArrayRows) -> tuple[ArrayRows, Labels]:
+        self.require_ids()
+        return super().bind(rows)
+
     def estimate(self, rows: ArrayRows, solution: Solution, labels: Labels) -> Errors:
         ways = list(labels.values())
+        ops, outside = rows.ops, outside_range(rows.ops, ways)
         if self.kind == "CR3":
-            meat, unidentified = jackknife(rows, solution, ways[0])
-            return _jackknife_errors(rows, meat, unidentified, ways[0])
-        subsets = [part for size in range(len(ways)) for part in itertools.combinations(ways, size + 1)]
-        terms = [_term(rows, solution, _intersection(rows.ops, part)) for part in subsets]
-        signs = tuple((-1) ** (len(part) + 1) for part in subsets)
-        return _combined(rows.ops, solution, terms, outside_range(rows.ops, ways), signs=signs)
+            return jackknife_errors(
+                ops, *jackknife(rows, solution, ways[0]), _cluster_count(rows, ways[0]), outside
+            )
+        terms = [_term(rows, solution, intersection(rows, part)) for part in subsets(ways)]
+        return combined(ops, solution, terms, outside)
 
-    def describe(self) -> str:
-        ways = f"{len(self.ids)}-way " if len(self.ids) > 1 else ""
-        return f"{ways}clustered ({self.kind})"
+    def describe(self, ways: int = 0) -> str:
+        ways = ways or len(self.ids)
+        return f"{ways}-way " * (ways > 1) + f"clustered ({self.kind})"
 
     def __repr__(self) -> str:
         return f"<anyols.Cluster: {self.describe()}>"
 
 
+def subsets(ways: Sequence[T]) -> list[tuple[T, ...]]:
+    """Every choice of one or more ways. Choice i has the ways of the binary digits of i + 1."""
+    return [tuple(way for j, way in enumerate(ways) if i >> j & 1) for i in range(1, 2 ** len(ways))]
+
+
 @compiled
 def score_sums(rows: ArrayRows, solution: Solution, codes: Codes) -> Array:
     """The sums by label of the scores, and after them of the rows in use: `(..., k, q + 1, count)`."""
-    frame, (*lead, q) = frame_of(rows.ops, solution), solution.beta.shape
+    return rows.add_up(_own_sums, codes, frame_of(rows.ops, solution))
+
+
+def _own_sums(rows: ArrayRows, codes: Codes, frame: Frame) -> Array:
+    *lead, q = frame.beta.shape
     if rows.fused and codes.ids.ndim == 1:
         return rows.sweep(_fused_sums, frame, codes, fusable=True)
-    sums = rows.sum_by(codes.ids, codes.count, _flat_scores, frame, outputs=2 * score_values(solution))
+    sums = rows.sum_by(codes.ids, codes.count, _flat_scores, frame, outputs=2 * math.prod(frame.beta.shape))
     return rows.ops.xp.reshape(sums, (*lead, q + 1, codes.count))
 
 
+@compiled
 def row_counts(rows: ArrayRows, codes: Codes) -> Array:
     """How many rows of each label are in use, `(..., 1, count)`."""
-    return rows.sum_by(codes.ids, codes.count, _presence, rows.batch, rows.dtype)
+    return rows.add_up(
+        lambda own, ids: own.sum_by(ids, codes.count, _presence, own.batch, own.dtype), codes.ids
+    )
 
 
 def outside_range(ops: Backend, labels: Sequence[Codes]) -> Array | None:
@@ -123,12 +145,16 @@ def _cluster_count(rows: ArrayRows, codes: Codes) -> Array:
     return rows.ops.cast(rows.ops.xp.count_nonzero(row_counts(rows, codes), axis=-1), rows.dtype)
 
 
-def _intersection(ops: Backend, ways: Sequence[Codes]) -> Codes:
+def intersection(rows: ArrayRows, ways: Sequence[Codes]) -> Codes:
     """Labels for the cells in which `ways` cross. There are never more than rows."""
     if len(ways) == 1:
         return ways[0]
-    n, cells = ways[0].ids.shape[-1], math.prod(way.count for way in ways)
+    ops, n, cells = rows.ops, ways[0].ids.shape[-1], math.prod(way.count for way in ways)
+    if cells > n and not rows.whole and not any(ops.is_traced(way.ids) for way in ways):
+        levels, ids = ops.number_sharded(*(way.ids for way in ways))
+        return Codes(ids, len(levels))
     if cells > n:
+        rows.gathered("Multi-way clustering on traced Codes with more combinations than rows")
         ids = renumber(ops, *(way.ids for way in ways))
         return Codes(ids, n if ops.is_traced(ids) else int(ops.xp.max(ids)) + 1)
     return Codes(functools.reduce(lambda ids, way: ids * way.count + way.ids, ways[1:], ways[0].ids), cells)
@@ -159,17 +185,16 @@ def _rows_as_clusters(rows: ArrayRows, solution: Solution) -> Array:
 
 
 @compiled
-def _combined(
+def combined(
     ops: Backend,
     solution: Solution,
     terms: list[tuple[Array, Array]],
     outside: Array | None,
-    *,
-    signs: tuple[int, ...],
 ) -> Errors:
-    """Add the terms by inclusion and exclusion, each with its own G/(G - 1)."""
+    """Add the terms of the `subsets` by inclusion and exclusion, each with its own G/(G - 1)."""
     nobs = ops.cast(solution.nobs, solution.beta.dtype)
     adjustment = (nobs - 1) / positive(ops, ops.cast(solution.nobs - solution.rank, nobs.dtype))
+    signs = [1 if (i + 1).bit_count() % 2 else -1 for i in range(len(terms))]
     meat = sum(
         term * (sign * adjustment * count / positive(ops, count - 1))[..., None, None]
         for sign, (term, count) in zip(signs, terms, strict=True)
@@ -179,12 +204,10 @@ def _combined(
 
 
 @compiled
-def _jackknife_errors(rows: ArrayRows, meat: Array, unidentified: Array, codes: Codes) -> Errors:
-    count = _cluster_count(rows, codes)
-    meat = meat * ((count - 1) / positive(rows.ops, count))[..., None, None]
+def jackknife_errors(
+    ops: Backend, meat: Array, unidentified: Array, count: Array, outside: Array | None
+) -> Errors:
+    meat = meat * ((count - 1) / positive(ops, count))[..., None, None]
     return Errors(
-        meat=meat,
-        df=count - 1,
-        unidentified=unidentified,
-        status=label_status(rows.ops, count, outside_range(rows.ops, [codes])),
+        meat=meat, df=count - 1, unidentified=unidentified, status=label_status(ops, count, outside)
     )

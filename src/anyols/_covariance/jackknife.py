@@ -19,7 +19,7 @@ def jackknife(rows: ArrayRows, solution: Solution, codes: Codes) -> tuple[Array,
     """The sum of the moves' outer products, and the directions that some cluster alone determines."""
     ops, q = rows.ops, solution.beta.shape[-1]
     near = slack(ops, solution)
-    if ops.is_traced(codes.ids) or codes.ids.ndim > 1:
+    if ops.is_traced(codes.ids) or codes.ids.ndim > 1 or not rows.whole:
         return moves_of(ops, cluster_products(rows, solution, codes), near)  # no layout is known in advance
     # Cluster by cluster, products are matrix products, and only a few q × q matrices exist at a time.
     values = score_values(solution)
@@ -51,7 +51,11 @@ def cluster_products(rows: ArrayRows, solution: Solution, codes: Codes) -> Array
     """Sums by label of the design times itself, then of the scores: `(..., q + k, q, count)`."""
     q = solution.beta.shape[-1]
     outputs = q * q * math.prod(rows.batch) + score_values(solution)
-    sums = rows.sum_by(codes.ids, codes.count, _outer_products, frame_of(rows.ops, solution), outputs=outputs)
+
+    def own_sums(own: ArrayRows, ids: Array, frame: Frame) -> Array:
+        return own.sum_by(ids, codes.count, _outer_products, frame, outputs=outputs)
+
+    sums = rows.add_up(own_sums, codes.ids, frame_of(rows.ops, solution))
     return rows.ops.xp.reshape(sums, (*rows.batch, -1, q, codes.count))
 
 

@@ -47,6 +47,9 @@ class NeweyWest(Covariance):
             name: labels for name, labels in (("time", self.time), ("unit", self.unit)) if labels is not None
         }
 
+    def bind(self, rows: ArrayRows) -> tuple[ArrayRows, Labels]:
+        return super().bind(rows.gathered("NeweyWest"))
+
     def place(self, rows: ArrayRows, encoded: Encoded, name: str) -> Any:
         if name != "time":
             return super().place(rows, encoded, name)
@@ -58,7 +61,7 @@ class NeweyWest(Covariance):
         return on_device(rows, periods(encoded, _most_lags(self.lags, rows.length) + 1, in_use), name)
 
     def estimate(self, rows: ArrayRows, solution: Solution, labels: Labels) -> Errors:
-        time, unit = labels.get("time"), labels.get("unit")
+        rows, time, unit = rows.gathered("NeweyWest"), labels.get("time"), labels.get("unit")
         if rows.frequency:
             rows, time, unit = _repeated(rows, time, unit)
         return _newey_west(rows, solution, time, unit, lags=self.lags)

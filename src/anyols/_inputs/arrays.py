@@ -8,12 +8,14 @@ import numpy as np
 
 from anyols._backends import Array, Backend, backend_of, is_device_array
 from anyols._inputs.host import LazyMatrix, read_numbers
+from anyols._rows import refuse_shards
 
 
 def as_array(value: Any, name: str, labels: Sequence[Any] | None = None) -> Array:
     """`value` as an array of real numbers, wherever it is. A host table stays a `LazyMatrix`."""
     if value is None:
         raise TypeError(f"{name} is None. Pass an array.")
+    backend_of(value)  # which refuses what is lazy or sparse
     if not is_device_array(value):
         return read_numbers(value, name, labels)
     if not backend_of(value).xp.isdtype(value.dtype, ("real floating", "integral", "bool")):
@@ -46,6 +48,11 @@ def check_same_place(like: Array, array: Array, name: str, owner: str = "X") -> 
         raise ValueError(f"{name} is on {there}, but {owner} is on {here}. Move them to one device.")
 
 
+def check_whole(matrix: Array, feature: str) -> None:
+    if (shards := backend_of(matrix).shards(matrix, -2)) and shards.known:
+        refuse_shards(feature)
+
+
 def _library(array: Array) -> str:
     return type(array).__module__.partition(".")[0].removesuffix("lib") if is_device_array(array) else "numpy"
 
@@ -67,7 +74,7 @@ def result_type(X: Array, *others: Array) -> str:
 def storage_eps(array: Array, working_eps: float) -> tuple[float, ...]:
     """The relative precision of `array` once it is in the working type; for each column if they differ."""
     ops = backend_of(array)
-    dtypes = array.column_dtypes if isinstance(array, LazyMatrix) else ()
+    dtypes = [column.dtype for column in array.columns] if isinstance(array, LazyMatrix) else []
     if not dtypes:
         return (max(_eps(ops, array.dtype), working_eps),)
     each = tuple(max(_eps(ops, dtype), working_eps) for dtype in dtypes)

@@ -12,11 +12,18 @@ _SCAN_ELEMENTS = 2**22
 
 
 def raise_on_bad_value(
-    rows: ArrayRows, columns: Sequence[str] = (), names: tuple[str, str] = ("X", "y"), can_drop: bool = True
+    rows: ArrayRows,
+    columns: Sequence[str] = (),
+    names: tuple[str, str] = ("X", "y"),
+    can_drop: bool = True,
+    first_row: int = 0,
 ) -> None:
     """Raise an error that locates the first negative weight, infinity or forbidden NaN, if there is one."""
     ops = rows.ops
-    for name, start, values, bad in _suspects(rows, names):
+    suspects = (
+        suspect for first, part in rows.readable() for suspect in _suspects(part, names, first_row + first)
+    )
+    for name, start, values, bad in suspects:
         if ops.is_traced(bad):
             return
         if not ops.may_hold(bad):
@@ -42,7 +49,9 @@ def raise_on_bad_value(
         raise ValueError(f"{name} has a negative value ({value:g}) at {place}. Weights must be zero or more.")
 
 
-def _suspects(rows: ArrayRows, names: tuple[str, str]) -> Iterator[tuple[str, int, Array, Array]]:
+def _suspects(
+    rows: ArrayRows, names: tuple[str, str], offset: int
+) -> Iterator[tuple[str, int, Array, Array]]:
     """For each block of each argument: its name, its first row, its values, and which are bad."""
     ops, xp = rows.ops, rows.ops.xp
     n = rows.X.shape[-2]
@@ -56,12 +65,17 @@ def _suspects(rows: ArrayRows, names: tuple[str, str]) -> Iterator[tuple[str, in
         if rows.weights is not None:
             weights = ops.cast(ops.slice_rows(rows.weights, *span, -1), rows.dtype)[..., None]
             bad = not_allowed(weights) | (weights < 0)
-            yield "weights", start, weights, bad | (weights > xp.floor(weights)) if rows.frequency else bad
+            yield (
+                "weights",
+                offset + start,
+                weights,
+                bad | (weights > xp.floor(weights)) if rows.frequency else bad,
+            )
         for name, array in zip(names, (rows.X, rows.y), strict=True):
             values = ops.cast(ops.slice_rows(array, *span, -2), rows.dtype)
             yield (
                 name,
-                start,
+                offset + start,
                 values,
                 not_allowed(values) if weights is None else not_allowed(values) & (weights != 0),
             )

@@ -15,7 +15,8 @@ class LazyMatrix:
     read: Callable[[Any], np.ndarray]
     shape: tuple[int, ...]
     dtype: np.dtype
-    column_dtypes: tuple[np.dtype, ...] = ()
+    columns: tuple[np.ndarray, ...] = ()
+    """The columns, if it is made of separate ones."""
 
     @property
     def ndim(self) -> int:
@@ -135,13 +136,12 @@ def _read_table(table: Any, name: str, wanted: Sequence[Any] | None) -> np.ndarr
 
 def from_columns(columns: Sequence[np.ndarray]) -> LazyMatrix:
     """The matrix of these columns, which stay where they are."""
-    dtypes = tuple(column.dtype for column in columns)
-    dtype = np.result_type(*set(dtypes))
+    dtype = np.result_type(*{column.dtype for column in columns})
 
     def read(rows: Any) -> np.ndarray:
         return np.array([column[rows] for column in columns], dtype).T
 
-    return LazyMatrix(read, (len(columns[0]), len(columns)), dtype, dtypes)
+    return LazyMatrix(read, (len(columns[0]), len(columns)), dtype, tuple(columns))
 
 
 def check_indexes(**arguments: Any) -> None:

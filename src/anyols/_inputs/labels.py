@@ -101,7 +101,8 @@ def encode(labels: Any, name: str, n: int) -> Encoded:
     if isinstance(labels, str) or labels is None or column_labels(labels) is not None:
         found = "a table" if column_labels(labels) is not None else repr(labels)
         raise TypeError(f"{name} is {found}, but must be one label for each row. Pass a single column.")
-    values = labels if is_device_array(labels) else _host_labels(labels)
+    backend_of(labels)  # which refuses what is lazy
+    values = labels if is_device_array(labels) else host_labels(labels)
     _check_shape(values, name, n)
     ops = backend_of(values)
     if ops.is_traced(values):
@@ -110,7 +111,11 @@ def encode(labels: Any, name: str, n: int) -> Encoded:
         return _encode_objects(values.tolist(), name, _declared_order(labels))
     with ops.eagerly():
         xp, missing = ops.xp, None if ops.xp.isdtype(values.dtype, "integral") else values != values
-        if missing is None or not ops.may_hold(missing):
+        missing = missing if missing is not None and ops.may_hold(missing) else None
+        if ops.shards(values, -1):
+            levels, ids = ops.number_sharded(values)
+            return Encoded(ids, len(levels), levels, missing)
+        if missing is None:
             levels, ids = ops.unique_inverse(values)
             return Encoded(ids, levels.shape[0], levels)
         levels, _ = ops.unique_inverse(values[~missing])
@@ -129,7 +134,7 @@ def _check_shape(values: Array, name: str, n: int) -> None:
         )
 
 
-def _host_labels(labels: Any) -> np.ndarray:
+def host_labels(labels: Any) -> np.ndarray:
     """An array that keeps labels apart: NumPy would round integers beside a null, or make text of NaN."""
     if isinstance(labels, list | tuple):
         array = np.fromiter(labels, object, len(labels))
@@ -177,11 +182,11 @@ def _checked_codes(codes: Codes, name: str, n: int) -> Encoded:
     ids = codes.ids if is_device_array(codes.ids) else np.asarray(codes.ids)
     ops = backend_of(ids)
     _check_shape(ids, name, n)
-    if not ops.xp.isdtype(ids.dtype, "integral"):
+    if n and not ops.xp.isdtype(ids.dtype, "integral"):
         raise TypeError(
             f"The Codes of {name} have type {ids.dtype}. Pass integers, or the labels without Codes."
         )
-    if not ops.is_traced(ids):
+    if n and not ops.is_traced(ids):
         with ops.eagerly():
             low, high = int(ops.xp.min(ids)), int(ops.xp.max(ids))
         if low < 0 or high >= codes.count:
@@ -197,8 +202,8 @@ def on_device(rows: ArrayRows, integers: Array, name: str) -> Array:
     with ops.eagerly():
         if is_device_array(integers):
             check_same_place(like, integers, name)
-            return ops.cast(integers, ops.widest("int", like))
-        return ops.asarray(integers, like, ops.widest("int", like))
+            return rows.beside(ops.cast(integers, ops.widest("int", like)))
+        return rows.beside(ops.asarray(integers, like, ops.widest("int", like)))
 
 
 def without_unlabelled(rows: ArrayRows, missing: Array | None, name: str) -> ArrayRows:

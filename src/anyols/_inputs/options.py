@@ -2,7 +2,27 @@
 
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Options(NamedTuple):
+    """The options that every way of fitting shares."""
+
+    intercept: bool = True
+    method: str = "auto"
+    precision: str = "auto"
+    missing: str = "raise"
+    names: tuple[str, ...] | None = None
+
+    @classmethod
+    def checked(cls, intercept: Any, method: Any, precision: Any, missing: Any, names: Any) -> "Options":
+        check_choice("method", method, ("auto", "normal", "qr"))
+        check_choice("precision", precision, ("auto", "float32"))
+        check_choice("missing", missing, ("raise", "drop"))
+        if names is not None and (isinstance(names, str) or not isinstance(names, Iterable)):
+            raise TypeError(f"names={names!r} is not a list. Pass a list with one name for each column of X.")
+        names = None if names is None else tuple(map(str, names))
+        return cls(check_flag("intercept", intercept), method, precision, missing, names)
 
 
 def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
@@ -32,11 +52,11 @@ def check_count(name: str, value: Any, least: int = 0) -> int:
 
 def coefficient_names(names: Any, labels: tuple[Any, ...] | None, p: int, intercept: bool) -> tuple[str, ...]:
     """The names given, else a table's labels, else x1, x2 and so on; after the intercept's."""
+    if p == 0 and not intercept:
+        raise ValueError("X has no columns and intercept=False, so there is nothing to fit. Add either.")
     first = ("Intercept",) if intercept else ()
     if names is None and labels is None:
         return first + tuple([f"x{j}" for j in range(1, p + 1)])
-    if names is not None and (isinstance(names, str) or not isinstance(names, Iterable)):
-        raise TypeError(f"names={names!r} is not a list. Pass a list with one name for each column of X.")
     given = tuple(map(str, (labels or ()) if names is None else names))
     if len(given) != p:
         raise ValueError(

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from anyols._backends import Array, backend_of
 from anyols._inputs.arrays import as_array, beside, result_type, storage_eps
 from anyols._inputs.host import check_indexes, whole
+from anyols._inputs.options import Options
 from anyols._inputs.weights import unwrap
-from anyols._rows import ArrayRows
+from anyols._rows import ArrayRows, spread
 
 MOST_COLUMNS = 20_000
 
@@ -22,20 +23,20 @@ class Problem(NamedTuple):
 
 
 def read_problem(
-    X: Any, y: Any, weights: Any, precision: str, drop_missing: bool, labels: dict[str, Any]
+    X: Any, y: Any, weights: Any, options: Options, labels: dict[str, Any], allow_empty: bool = False
 ) -> Problem:
     weights, frequency = unwrap(weights)
     check_indexes(X=X, y=y, weights=weights, **labels)
     X, y = read_design(X), as_array(y, "y")
     n, p = X.shape[-2:]
     check_columns(p, "X")
-    if n == 0 or 0 in X.shape[:-2]:
+    if (n == 0 and not allow_empty) or 0 in X.shape[:-2]:
         raise ValueError(f"X has shape {tuple(X.shape)}, with no rows to fit. Pass at least one row.")
     kind = result_type(X, y)
     y, outcome_axis = align_outcomes(X, y)
     ops = backend_of(X)
-    dtype = ops.widest("float", X) if precision == "auto" else ops.xp.float32
-    rows = ArrayRows(X, y, align_weights(X, weights), dtype, drop_missing, frequency)
+    dtype = ops.widest("float", X) if options.precision == "auto" else ops.xp.float32
+    rows = spread(ArrayRows(X, y, align_weights(X, weights), dtype, options.missing == "drop", frequency))
     return Problem(rows, outcome_axis, kind, storage_eps(X, rows.eps), min(storage_eps(y, rows.eps)))
 
 

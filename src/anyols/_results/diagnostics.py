@@ -32,6 +32,7 @@ class Diagnostics:
 
 
 def diagnostics(fit: Estimates, rows: ArrayRows, settings: Settings) -> tuple[Array, ...]:
+    rows = rows.gathered("diagnostics")
     residuals, counts = _residuals(fit, rows)
     X = rows.X if rows.index is None else rows.block(0, rows.length).X
     squares = ArrayRows(X, (residuals * residuals).mT, counts, rows.dtype, frequency=rows.frequency)

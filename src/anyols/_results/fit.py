@@ -5,9 +5,10 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from anyols._backends import Array, compiled, map_leaves, pytree, static
+from anyols._backends import Array, compiled, is_dask, map_leaves, pytree, static
 from anyols._covariance import Classical, Covariance, choose_covariance
 from anyols._inputs.arrays import float_bits
+from anyols._inputs.lazy import row_chunks
 from anyols._inputs.options import check_choice, check_count, check_level
 from anyols._results import (
     coefficients,
@@ -176,10 +177,14 @@ class Fit:
 
         A fit by groups needs each row's label as `by`. A rolling fit applies each window to its own row.
         """
+        if is_dask(X):
+            return self._lazily(Fit.predict, by, X=X)
         return self._on_rows(prediction.predict, X, by=by)
 
     def residuals(self, X: Any, y: Any, *, by: Any = None) -> Array:
         """`y` less the fitted values, not weighted; NaN for incomplete rows."""
+        if is_dask(X):
+            return self._lazily(Fit.residuals, by, X=X, y=y)
         return self._on_rows(prediction.residuals, X, y, by=by)
 
     def interval(
@@ -292,6 +297,17 @@ class Fit:
             values = grouped.for_new_rows(formula, fit, model, rows, by)
             refuse_infinity(rows, values[0] if isinstance(values, tuple) else values)
             return map_leaves(lambda part: self._present(part.mT, 0), values)
+
+    def _lazily(self, method: Callable[..., Array], by: Any, **data: Any) -> Any:
+        """A Dask array of `method` on each chunk."""
+        coef = self.coef
+        if by is not None or coef.ndim > 1 + self._model.outcome_axis:
+            raise ValueError(
+                "X is a Dask collection, which batches, groups and windows do not support. Use fit[i]."
+            )
+        with self._scope():
+            like = self._estimates.ops.full((0, *coef.shape[:-1]), 0, coef)
+        return row_chunks(data, {}).map(lambda _, chunks: method(self, *chunks.values()), like)
 
     def _revisit(
         self,

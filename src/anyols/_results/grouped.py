@@ -30,6 +30,7 @@ def by_group(
     per_row: bool = False,
 ) -> T:
     """`work(fit, rows, labels)` with the groups as a last batch axis, which `per_row` folds away."""
+    rows = rows.gathered("by")
     ops, xp, axis = rows.ops, rows.ops.xp, len(rows.batch)
     width = math.prod(rows.batch) * (rows.X.shape[-1] + rows.y.shape[-1] + 2)
     layout = partition(ops, groups.ids, groups.count, width, 4 * rows.X.shape[-1] * width)
@@ -51,7 +52,10 @@ def for_new_rows(
     """`formula`, which gives `(..., k, rows)`, with each row under the fit of its own group or window."""
     ops, xp = fit.ops, fit.ops.xp
     if model.windows:
-        return map_leaves(lambda part: part[..., 0].mT, formula(fit, _each_alone(rows, fit.status.shape[-2])))
+        return map_leaves(
+            lambda part: part[..., 0].mT,
+            formula(fit, _each_alone(rows.gathered("A rolling fit"), fit.status.shape[-2])),
+        )
     if model.groups is None or by is None:
         _check_by(model, by)
         return formula(fit, rows)

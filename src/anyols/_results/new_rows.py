@@ -11,7 +11,7 @@ from anyols._inputs.problem import align_outcomes, align_weights, read_design
 from anyols._inputs.weights import unwrap
 from anyols._results.estimates import Estimates
 from anyols._results.model import Model
-from anyols._rows import ArrayRows
+from anyols._rows import ArrayRows, spread
 
 NO_OUTCOME: Any = object()
 
@@ -55,7 +55,7 @@ def read_rows(
             raise ValueError(f"y has {y.shape[-1]} outcomes, but the fit has {k}. Pass the same outcomes.")
     for _ in range(len(batch) - len(given)):
         X, y = X[..., None, :, :], y[..., None, :, :]
-    return ArrayRows(X, y, align_weights(X, weights), like.dtype, frequency=frequency)
+    return spread(ArrayRows(X, y, align_weights(X, weights), like.dtype, frequency=frequency))
 
 
 def read_own_rows(

@@ -10,7 +10,7 @@ from anyols._covariance.heteroskedastic import HC, uniform_errors
 from anyols._fitting import finish, prepare
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.labels import Codes
-from anyols._inputs.options import check_count
+from anyols._inputs.options import Options, check_count
 from anyols._results import Estimates, Fit, sandwich
 from anyols._results.report import warn
 from anyols._rolling import running, windows
@@ -67,7 +67,10 @@ def rolling_ols(
             '"HC0" to "HC3".'
         )
     with backend_of(X).scope(X):
-        task = prepare(X, y, weights, covariance, by, intercept, method, precision, missing, names)
+        task = prepare(
+            X, y, weights, covariance, by, Options.checked(intercept, method, precision, missing, names)
+        )
+        task = task._replace(rows=task.rows.gathered("rolling_ols"))
         rows, ops = task.rows, task.rows.ops
         window, least = _check_window(window, min_nobs, rows, len(task.model.names))
         raise_on_bad_value(rows, task.model.names[intercept:])
@@ -85,7 +88,7 @@ def rolling_ols(
                 f"No window has {least} rows in use, so every result is NaN. Lower min_nobs.",
                 InferenceWarning,
             )
-        return finish(task._replace(model=task.model._replace(rows=0, groups=None, windows=True)), fit)
+        return finish(fit, task.model._replace(rows=0, groups=None, windows=True), task.rows)
 
 
 def _check_window(window: Any, min_nobs: Any, rows: ArrayRows, q: int) -> tuple[int, int]:

@@ -13,12 +13,12 @@ import numpy as np
 from anyols._backends import Array, Backend, compiled, map_leaves
 from anyols._covariance import Covariance, Errors
 from anyols._inputs.labels import Codes
-from anyols._masks import flag, positive
+from anyols._masks import positive
 from anyols._rows import ArrayRows, at_positions, take_last
 from anyols._solver import Settings, Solution, solve
 from anyols._solver.derivatives import with_derivatives
-from anyols._solver.passes import as_count, row_tallies
-from anyols._status import FAILED, Status
+from anyols._solver.passes import Tally, as_count, row_tallies
+from anyols._solver.solution import recounted
 
 
 class _Bounds(NamedTuple):
@@ -63,11 +63,9 @@ def solve_at(
         tally = xp.reshape(
             xp.take(pool.tally, xp.reshape(xp.where(index < 0, 0, index), (-1,)), axis=0), (*index.shape, 2)
         )
-        solution = _recounted(
-            series,
-            solve(points.take(index), settings),
-            xp.sum(xp.where(index[..., None] < 0, 0.0, tally), axis=1),
-        )
+        counts, logs = xp.unstack(xp.sum(xp.where(index[..., None] < 0, 0.0, tally), axis=1), axis=-1)
+        solution = solve(points.take(index), settings)
+        solution = recounted(ops, solution, Tally(as_count(ops, counts, series.frequency), logs))
         return with_derivatives(_rows(series, bounds, at, window), solution) if series.traced else solution
 
     return at_positions(ops, compute, positions, length * width)
@@ -176,18 +174,4 @@ def _compress(ops: Backend, nodes: _Points) -> _Points:
         origin + (mean + simplex @ triangle),
         xp.broadcast_to(total / count, (total.shape[0], count)),
         xp.concat([whole, xp.zeros_like(tally[:, 1:count, :])], axis=1),
-    )
-
-
-def _recounted(series: ArrayRows, solution: Solution, tally: Array) -> Solution:
-    """`solution` with the rows counted, not the points."""
-    ops = series.ops
-    nobs = as_count(ops, tally[:, :1], series.frequency)
-    rank = ops.cast(solution.rank, nobs.dtype)
-    either = int(Status.NO_DEGREES_OF_FREEDOM | Status.PERFECT_FIT)
-    saturated = (nobs <= rank) & (solution.status & int(FAILED) == 0)
-    perfect = ~saturated & (solution.status & either != 0)
-    status = (solution.status & ~either) | flag(ops, saturated, Status.NO_DEGREES_OF_FREEDOM)
-    return solution._replace(
-        nobs=nobs, rank=rank, log_weight=tally[:, 1:], status=status | flag(ops, perfect, Status.PERFECT_FIT)
     )

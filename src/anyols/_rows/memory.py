@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from anyols._backends import Array, Backend, backend_of, pytree, static
@@ -92,7 +92,51 @@ class ArrayRows:
         weights = self.weights if shared else cut(self.weights)
         return dataclasses.replace(self, X=cut(self.X), y=cut(self.y), weights=weights)
 
-    def sample(self) -> Block:
+    def means(self) -> tuple[Array, Array, Array]:
+        ops, xp = self.ops, self.ops.xp
+        X, y, weights, *_ = self._sample()
+        X, y = ops.cast(X, self.dtype), ops.cast(y, self.dtype)
+        if weights is None:
+            share = ops.full((*y.shape[:-2], 1, X.shape[-2]), 1 / X.shape[-2], X)
+            total = share[..., 0, :1]  # any number will do that is the same for equal parts
+        else:
+            absent, total = weights[..., None] == 0, xp.sum(weights, axis=-1, keepdims=True)
+            X, y = xp.where(absent, 0.0, X), xp.where(absent, 0.0, y)
+            share = (weights / xp.where(total == 0, 1.0, total))[..., None, :]
+        x_mean, y_mean = (share @ X)[..., 0, :], (share @ y)[..., 0, :]
+        if y_mean.ndim > 1:
+            y_mean = xp.broadcast_to(y_mean, (*x_mean.shape[:-1], y_mean.shape[-1]))
+        return x_mean, y_mean, total
+
+    def originals(self, nobs: Array) -> tuple["ArrayRows", Array]:
+        return self, nobs
+
+    # What `ShardedRows` does otherwise
+
+    @property
+    def whole(self) -> bool:
+        """Whether one device has all the rows, so that they can be reordered."""
+        return True
+
+    def gathered(self, feature: str) -> "ArrayRows":
+        """These rows, for a `feature` that needs them whole."""
+        return self
+
+    def beside(self, vector: Array) -> Array:
+        """A vector with an entry for each row, laid out as they are."""
+        return vector
+
+    def add_up(self, function: Callable[..., T], labels: Any, *arguments: Any) -> T:
+        """The sum of `function(rows, labels, *arguments)` over the devices' own rows and labels."""
+        return function(self, labels, *arguments)
+
+    def readable(self) -> Iterator[tuple[int, "ArrayRows"]]:
+        """The rows that this process holds, in parts, each after its position."""
+        yield 0, self
+
+    # Blocks
+
+    def _sample(self) -> Block:
         n = self.length
         wanted = min(max(16, n // 8), max(_SAMPLE_ROWS, self.X.shape[-1]))
         # An odd stride is less likely to keep step with the seasons of a panel.

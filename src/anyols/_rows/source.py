@@ -30,8 +30,11 @@ class Rows(Protocol):
     def dtype(self) -> Any:
         """The working type."""
 
-    def sample(self) -> Block:
-        """A few rows from all over the data."""
+    def means(self) -> tuple[Array, Array, Array]:
+        """Weighted means of X and y in a few rows from all over the data, and the weight of those rows."""
+
+    def originals(self, nobs: Array) -> "tuple[Rows, Array] | None":
+        """The rows as they were given and their count, where these `nobs` only stand for them."""
 
     def sweep(
         self,

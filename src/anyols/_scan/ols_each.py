@@ -9,10 +9,10 @@ from anyols._backends import Array, backend_of
 from anyols._covariance import Classical, Covariance, choose_covariance
 from anyols._covariance.estimator import Labels
 from anyols._fitting import Task, estimate, prepare
-from anyols._inputs.arrays import as_array, beside, result_type, storage_eps
+from anyols._inputs.arrays import as_array, beside, check_whole, result_type, storage_eps
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.host import check_indexes, column_labels, whole
-from anyols._inputs.options import check_flag
+from anyols._inputs.options import Options, check_flag
 from anyols._inputs.weights import unwrap
 from anyols._results.report import raise_on_failure, report, warn
 from anyols._rows import ArrayRows, amend, at_positions
@@ -68,6 +68,7 @@ def ols_each(
     with ops.scope(G):
         G = whole(as_array(G, "G"))
         G = G[:, None] if G.ndim == 1 else G
+        check_whole(G, "ols_each")
         if G.ndim != 2 or 0 in G.shape:
             raise ValueError(f"G has shape {tuple(G.shape)}. Pass a matrix with a column for each test.")
         y, given = as_array(y, "y"), _read_covariates(G, covariates)
@@ -79,18 +80,11 @@ def ols_each(
         # With nothing else in the model, a column of zeros, which is aliased, stands in for the covariates.
         empty = given.shape[-1] == 0 and not intercept
         X = ops.full((G.shape[0], 1), 0, G, ops.xp.float32) if empty else beside(G, given, "covariates", "G")
-        task = prepare(
-            X,
-            y,
-            weights,
-            covariance,
-            None,
-            intercept,
-            method,
-            precision,
-            missing,
-            None if empty else column_labels(covariates),
+        options = Options.checked(
+            intercept, method, precision, missing, None if empty else column_labels(covariates)
         )
+        task = prepare(X, y, weights, covariance, None, options)
+        task = task._replace(rows=task.rows.gathered("ols_each"))
         eps = storage_eps(given, task.rows.eps)
         eps = eps * (X.shape[-1] // len(eps)) + storage_eps(G, task.rows.eps)
         inputs = task.rows, G

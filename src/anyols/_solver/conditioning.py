@@ -32,20 +32,7 @@ class Norms(NamedTuple):
 
 def guess_shift(rows: Rows) -> Shift:
     """The weighted means of a sample. The column of ones corrects for their being inexact."""
-    ops, xp = rows.ops, rows.ops.xp
-    X, y, weights, *_ = rows.sample()
-    X, y = ops.cast(X, rows.dtype), ops.cast(y, rows.dtype)
-    if weights is None:
-        share = ops.full((*y.shape[:-2], 1, X.shape[-2]), 1 / X.shape[-2], X)
-    else:
-        absent, total = weights[..., None] == 0, xp.sum(weights, axis=-1, keepdims=True)
-        X, y = xp.where(absent, 0.0, X), xp.where(absent, 0.0, y)
-        share = (weights / xp.where(total == 0, 1.0, total))[..., None, :]
-    x_mean = (share @ X)[..., 0, :]
-    y_mean = (share @ y)[..., 0, :]
-    if y_mean.ndim > 1:
-        y_mean = xp.broadcast_to(y_mean, (*x_mean.shape[:-1], y_mean.shape[-1]))
-    return Shift(x_mean, y_mean)
+    return Shift(*rows.means()[:2])
 
 
 def condition(rows: Rows, shift: Shift, gram: Gram, nobs: Array) -> tuple[Moments, Array]:

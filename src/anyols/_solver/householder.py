@@ -22,7 +22,7 @@ def householder(rows: Rows, shift: Shift, estimate: Estimate, x_unit: Array, y_u
     ops, xp = rows.ops, rows.ops.xp
     kept = estimate.kept
     scale = xp.where(kept, 1 / x_unit, 0.0)
-    reduced = rows.sweep(_reduce_block, shift, scale, y_unit, merge=functools.partial(_merge, ops))
+    reduced = reduce_rows(rows, shift, scale, y_unit)
 
     # A row of its own for each dropped column keeps it out of the others' way.
     identity = ops.eye(kept.shape[-1], scale)
@@ -37,6 +37,11 @@ def householder(rows: Rows, shift: Shift, estimate: Estimate, x_unit: Array, y_u
     start = estimate._replace(basis=basis, beta=xp.zeros_like(estimate.beta))
     solved = corrected(ops, start, (outcomes * sign).mT, rss, y_unit)
     return solved._replace(residual_norm=xp.sqrt(rss) * y_unit)
+
+
+def reduce_rows(rows: Rows, shift: Shift, scale: Array, y_unit: Array) -> Reduced:
+    """QR of the design with each column times its `scale`, applied to the outcomes over their units."""
+    return rows.sweep(_reduce_block, shift, scale, y_unit, merge=functools.partial(_merge, rows.ops))
 
 
 def _reduce_block(ops: Backend, block: Block, shift: Shift, scale: Array, y_unit: Array) -> Reduced:
@@ -54,16 +59,16 @@ def _reduce_block(ops: Backend, block: Block, shift: Shift, scale: Array, y_unit
             xp.concat([part, ops.full((*part.shape[:-2], short, part.shape[-1]), 0, part)], axis=-2)
             for part in (design, outcomes)
         )
-    return _reduce(ops, design, outcomes)
+    return reduce_stack(ops, design, outcomes)
 
 
 def _merge(ops: Backend, a: Reduced, b: Reduced) -> Reduced:
     xp = ops.xp
-    merged = _reduce(ops, xp.concat([a.triangle, b.triangle], axis=-2), xp.concat([a[1], b[1]], axis=-2))
+    merged = reduce_stack(ops, xp.concat([a.triangle, b.triangle], axis=-2), xp.concat([a[1], b[1]], axis=-2))
     return merged._replace(rss=merged.rss + a.rss + b.rss)
 
 
-def _reduce(ops: Backend, design: Array, outcomes: Array) -> Reduced:
+def reduce_stack(ops: Backend, design: Array, outcomes: Array) -> Reduced:
     # Applying Q, not factoring [design, outcomes], keeps the cost linear in the number of outcomes.
     orthonormal, triangle = ops.xp.linalg.qr(design)
     along = orthonormal.mT @ outcomes

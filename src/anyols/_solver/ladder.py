@@ -93,10 +93,11 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
         estimate = ops.when(alive & again, lambda: _reread_residuals(rows, shift, estimate, y_unit), estimate)
 
     coef = unshift(ops, estimate.beta, shift)
-    if settings.method != "normal":
+    if settings.method != "normal" and (originals := rows.originals(nobs)):
+        source, count = originals
         inexact = alive & (growth > tol.growth) & misses_target(ops, estimate, shift, x, y, nobs)
         estimate, coef = ops.when(
-            inexact, lambda: refine(rows, estimate, shift, x, y, root_weight, nobs), (estimate, coef)
+            inexact, lambda: refine(source, estimate, shift, x, y, root_weight, count), (estimate, coef)
         )
 
     return _conclude(ops, estimate, coef, shift, first.tally, x, y, known, status, settings=settings)

@@ -21,12 +21,17 @@ class Tally(NamedTuple):
 
 def shifted_gram(ops: Backend, block: Block, shift: Shift) -> tuple[Gram, Tally]:
     """The first pass: cross-products of [1, X - shift] and y - shift, and a count of the rows."""
-    gram, batch = ops.gram(block.X, block.y, block.weights, shift.x, shift.y), shift.x.shape[:-1]
+    return ops.gram(block.X, block.y, block.weights, shift.x, shift.y), tally(ops, block, shift)
+
+
+def tally(ops: Backend, block: Block, like: Shift) -> Tally:
     if block.weights is None:
-        nobs = ops.full(batch, block.X.shape[-2], shift.x, ops.widest("int", shift.x))
-        return gram, Tally(nobs, ops.full(batch, 0, shift.x))
+        batch = like.x.shape[:-1]
+        return Tally(
+            ops.full(batch, block.X.shape[-2], like.x, ops.widest("int", like.x)), ops.full(batch, 0, like.x)
+        )
     counts, logs = row_tallies(ops, block)
-    return gram, Tally(ops.xp.sum(as_count(ops, counts, block.frequency), axis=-1), ops.total(logs))
+    return Tally(ops.xp.sum(as_count(ops, counts, block.frequency), axis=-1), ops.total(logs))
 
 
 def row_tallies(ops: Backend, block: Block) -> tuple[Array, Array]:

@@ -5,11 +5,10 @@ exact in plain matrix multiplication, and the rest are small. A value too large 
 would have without the split.
 """
 
-import math
 from typing import NamedTuple
 
 from anyols._backends import Array, Backend, compiled
-from anyols._masks import all_finite, positive
+from anyols._masks import all_finite, power_of_two
 from anyols._rows import Block, Rows
 from anyols._solver.conditioning import Norms, origin
 from anyols._solver.estimate import Estimate, corrected, kept_basis, unshift
@@ -98,9 +97,7 @@ def _lay_grid(
     steps = xp.where(steps < 64, 64.0, steps)
 
     def scale(size: Array) -> Array:
-        """A power of two near `1 / size`, from the spacing of floats: pow is not exact on every device."""
-        lifted = positive(ops, size) / tol.eps
-        return 1 / (xp.nextafter(lifted, xp.full_like(lifted, math.inf)) - lifted)
+        return 1 / power_of_two(ops, size)
 
     x_size = x.shifted / root_weight
     y_size = y.shifted / root_weight + xp.sum(xp.abs(beta) * x_size[..., None, :], axis=-1)

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from anyols._backends import Array
+from anyols._backends import Array, Backend, compiled
+from anyols._masks import flag
 from anyols._solver.passes import Shift, Tally
+from anyols._status import FAILED, Status
 
 
 class Solution(NamedTuple):
@@ -54,3 +56,16 @@ def assemble(
         column_status=columns[..., None, :],
         status=status,
     )
+
+
+@compiled
+def recounted(ops: Backend, solution: Solution, tally: Tally) -> Solution:
+    """A solution for points that stood for rows, with the rows counted and not the points."""
+    nobs = tally.nobs[..., None]
+    rank = ops.cast(solution.rank, nobs.dtype)
+    either = int(Status.NO_DEGREES_OF_FREEDOM | Status.PERFECT_FIT)
+    saturated = (nobs <= rank) & (solution.status & int(FAILED) == 0)
+    perfect = ~saturated & (solution.status & either != 0)
+    status = (solution.status & ~either) | flag(ops, saturated, Status.NO_DEGREES_OF_FREEDOM)
+    status = status | flag(ops, perfect, Status.PERFECT_FIT)
+    return solution._replace(nobs=nobs, rank=rank, log_weight=tally.log_weight[..., None], status=status)

@@ -12,10 +12,10 @@ from cupyx.scipy.linalg import solve_triangular
 
 from anyols._backends.cuda import launch
 from anyols._backends.cuda.fused import FusedPasses
-from anyols._backends.cupy import graphs, products
+from anyols._backends.cupy import graphs, products, upload
 from anyols._backends.cupy.staged import Namespace, Staged, plain, staged
 from anyols._backends.frames import Array
-from anyols._backends.portable import Backend
+from anyols._backends.portable import Backend, HostArray, storable
 from anyols._backends.trees import flatten, unflatten
 
 T = TypeVar("T")
@@ -44,6 +44,9 @@ class CuPyBackend(FusedPasses):
 
     def to_host(self, array: Array) -> np.ndarray:
         return cupy.asnumpy(array)
+
+    def upload(self, host: HostArray, dtype: np.dtype, labels: bool = False) -> Callable[[], Array]:
+        return upload.start(host, storable(dtype))
 
     def may_hold(self, condition: Array) -> bool:
         if graphs.recording():

@@ -28,7 +28,7 @@ class _BlasLimit:
         return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
     @contextlib.contextmanager
-    def lowered(self) -> Iterator[int]:
+    def lowered(self, alone: bool = False) -> Iterator[int]:
         """Hold BLAS to one thread, and give this caller's share of the threads that it had."""
         if share := getattr(self._mine, "share", 0):
             yield share
@@ -39,7 +39,7 @@ class _BlasLimit:
                 self._allowed = min(limits, default=os.cpu_count() or 1)
                 self._limiter = self._blas.limit(limits=1)
             self._callers += 1
-            self._mine.share = max(1, self._allowed // self._callers)
+            self._mine.share = 1 if alone else max(1, self._allowed // self._callers)
         try:
             yield self._mine.share
         finally:
@@ -62,6 +62,13 @@ _limit = _BlasLimit()
 def quiet_blas() -> Iterator[None]:
     """Keep BLAS's own threads asleep: once woken they spin for a tenth of a second, in the pool's way."""
     with _limit.lowered(), np.errstate(all="ignore"):
+        yield
+
+
+@contextlib.contextmanager
+def serial() -> Iterator[None]:
+    """Start no pool from this thread, and keep BLAS to one."""
+    with _limit.lowered(alone=True):
         yield
 
 

@@ -13,9 +13,12 @@ from jax import lax
 from anyols._backends.cuda import launch, xla
 from anyols._backends.cuda.fused import FusedPasses
 from anyols._backends.frames import Array
+from anyols._backends.jax import mesh
+from anyols._backends.jax.loops import block_starts, compensated_sum, merge_stack
 from anyols._backends.numpy.backend import NUMPY
-from anyols._backends.portable import BlockStep
-from anyols._backends.trees import add, map_leaves, register_pytrees
+from anyols._backends.portable import BlockStep, HostArray, storable
+from anyols._backends.shards import Shards
+from anyols._backends.trees import map_leaves, register_pytrees
 
 T = TypeVar("T")
 
@@ -40,13 +43,23 @@ class JaxBackend(FusedPasses):
     def widest(self, kind: str, like: Array) -> Any:
         return jax.dtypes.canonicalize_dtype(f"{kind}64")
 
-    def admit(self, array: Array) -> Array:
-        if not self.is_traced(array) and not array.is_fully_replicated:
-            raise ValueError(
-                "Arrays sharded over several devices are not supported: their rows would be gathered. "
-                "Put the data on one device with jax.device_put."
-            )
-        return array
+    def shards(self, array: Array, axis: int) -> Shards | None:
+        return mesh.shards_of(array, axis) if isinstance(array, jax.Array) and array.ndim >= -axis else None
+
+    def number_sharded(self, *labels: Array) -> tuple[np.ndarray, Array]:
+        return mesh.number(*labels)
+
+    def upload(self, host: HostArray, dtype: np.dtype, labels: bool = False) -> Callable[[], Array]:
+        # Without x64, JAX would wrap large integers round.
+        narrowed = jax.dtypes.canonicalize_dtype(storable(dtype)) != dtype
+        dtype = self.widest("int" if labels else "float", None) if narrowed else dtype
+        host = host if isinstance(host, np.ndarray) else np.array(host, dtype).T
+        # On the CPU, JAX would go on using the caller's buffer.
+        array = jax.device_put(np.array(host, dtype, copy=jax.default_backend() == "cpu" or None))
+        return array.block_until_ready
+
+    def favoured_length(self, length: int) -> int:
+        return max(64, 1 << (length - 1).bit_length())
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
@@ -77,6 +90,9 @@ class JaxBackend(FusedPasses):
         return _with_derivative(formula, inputs, result) if traced else result
 
     def loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int) -> T:
+        if not any(map(self.is_traced, jax.tree.leaves(state))):  # the body may be reading a stream
+            return super().loop(proceed, body, state, limit)
+
         # Unlike lax.cond, a loop that no problem needs costs nothing under vmap.
         def advance(carry: tuple[Array, T]) -> tuple[Array, T]:
             count, old = carry
@@ -96,15 +112,15 @@ class JaxBackend(FusedPasses):
     def reduce_blocks(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
         if rows <= size:
             return step(0, rows)
-        starts, last = _starts(rows, size)
+        starts, last = block_starts(rows, size)
         if merge is None:
-            return _compensated_sum(lambda start: step(start, size), starts, step(last, rows - last))
-        return merge(_merge_stack(merge, lax.map(lambda s: step(s, size), starts)), step(last, rows - last))
+            return compensated_sum(lambda start: step(start, size), starts, step(last, rows - last))
+        return merge(merge_stack(merge, lax.map(lambda s: step(s, size), starts)), step(last, rows - last))
 
     def map_blocks(self, step: BlockStep[T], rows: int, size: int) -> T:
         if rows <= size:
             return step(0, rows)
-        starts, last = _starts(rows, size)
+        starts, last = block_starts(rows, size)
         stacked = lax.map(lambda start: step(start, size), starts)
         head = map_leaves(lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], last), stacked)
         return self.join([head, step(last, rows - last)])
@@ -121,7 +137,7 @@ class JaxBackend(FusedPasses):
             ids, values = step(start, size)
             return table.at[ids].add(values.T), None
 
-        starts, last = _starts(rows, size)
+        starts, last = block_starts(rows, size)
         return lax.scan(jax.checkpoint(accumulate), sums(last, rows - last), starts)[0].T
 
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
@@ -172,38 +188,6 @@ def _derivative(
 
 
 _with_derivative.defjvp(_derivative)
-
-
-def _starts(rows: int, size: int) -> tuple[Array, int]:
-    """Where the full blocks start, and where the last one does, which may be shorter."""
-    count = (rows - 1) // size
-    return jnp.arange(count) * size, count * size
-
-
-def _compensated_sum(term: Callable[[Array], T], arguments: Array, first: T) -> T:
-    """Kahan's sum: as accurate as a tree, in a loop that has a reverse derivative."""
-
-    def accumulate(carry: tuple[T, T], argument: Array) -> tuple[tuple[T, T], None]:
-        total, lost = carry
-        addend = add(term(argument), lost)
-        new = add(total, addend)
-        return (new, map_leaves(lambda a, n, t: a - (n - t), addend, new, total)), None
-
-    return lax.scan(jax.checkpoint(accumulate), (first, map_leaves(jnp.zeros_like, first)), arguments)[0][0]
-
-
-def _merge_stack(merge: Callable[[T, T], T], stack: T) -> T:
-    """Merge the leading axis in a tree, by a circular queue: take two from the front, put one at the back."""
-    count = len(jax.tree.leaves(stack)[0])
-
-    def entry(queue: T, index: Any) -> T:
-        return map_leaves(lambda a: a[index % count], queue)
-
-    def merge_front(index: Array, queue: T) -> T:
-        merged = merge(entry(queue, 2 * index), entry(queue, 2 * index + 1))
-        return map_leaves(lambda a, new: a.at[index].set(new), queue, merged)
-
-    return entry(lax.fori_loop(0, count - 1, merge_front, stack), count - 2)
 
 
 register_pytrees(jax.tree_util.register_dataclass)  # the import lock makes this happen once

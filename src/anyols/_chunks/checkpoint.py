@@ -1,0 +1,97 @@
+"""The file of an `Accumulator`: an .npz of a JSON header and float64 arrays. docs/scale.md defines it."""
+
+import json
+import os
+import pathlib
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anyols._backends import backend_of
+from anyols._chunks.digest import Digest
+from anyols._chunks.reading import Layout
+from anyols._inputs.options import Options
+from anyols._solver.passes import Shift, Tally
+from anyols._solver.triangle import Triangle
+
+FORMAT = "anyols.Accumulator"
+VERSION = 1
+
+_ARRAYS = ("x_shift", "y_shift", "factor", "outcomes", "residual_norm", "nobs", "log_weight")
+
+
+def write(path: str | os.PathLike[str], options: Options, digests: Sequence[tuple[int, Digest]]) -> None:
+    parts, arrays = [], {}
+    for i, (chunks, (layout, triangle, rows)) in enumerate(digests):
+        parts.append({"chunks": chunks, "rows": rows, "empty": triangle is None, **layout._asdict()})
+        if triangle is not None:
+            to_host = backend_of(triangle.factor).to_host
+            for name, array in zip(_ARRAYS, (*triangle.shift, *triangle[1:4], *triangle.tally), strict=True):
+                arrays[f"{name}_{i}"] = np.asarray(to_host(array), np.int64 if name == "nobs" else np.float64)
+    header = json.dumps({"options": options._asdict(), "parts": parts}, default=_plain_label)
+    arrays |= {"format": np.array(FORMAT), "version": np.array(VERSION), "header": np.array(header)}
+    arrays["chunks"] = np.array(sum(chunks for chunks, _ in digests))
+
+    target = pathlib.Path(path).resolve()
+    draft = target.with_name(f".anyols-{uuid.uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():
+                os.chmod(draft, target.stat().st_mode)
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _plain_label(label: Any) -> Any:
+    if isinstance(label, np.generic) and isinstance(label.item(), int | float | str):
+        return label.item()
+    raise TypeError(f"The column label {label!r} cannot be saved. Use text or numbers as column labels.")
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Options, tuple[tuple[int, Digest], ...]]:
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+                if str(stored["format"]) != FORMAT:
+                    raise ValueError("it names another format")
+                version = int(stored["version"])
+                if version == VERSION:
+                    return _contents(stored)
+        except Exception as error:  # zipfile, NumPy and json each have several kinds
+            raise ValueError(
+                f"{os.fspath(path)} is damaged, or is not a checkpoint of an Accumulator ({error}). "
+                "Use another copy, or start again."
+            ) from error
+    raise ValueError(
+        f"{os.fspath(path)} has format version {version}, but this anyols reads version {VERSION}. "
+        "Upgrade anyols."
+    )
+
+
+def _contents(stored: Any) -> tuple[Options, tuple[tuple[int, Digest], ...]]:
+    header, digests = json.loads(str(stored["header"])), []
+    options = Options.checked(**header["options"])
+    dtype = np.float32 if options.precision == "float32" else np.float64
+    for i, part in enumerate(header["parts"]):
+        layout, triangle = Layout(*(_tuples(part[name]) for name in Layout._fields)), None
+        if not part["empty"]:
+            arrays = [stored[f"{name}_{i}"].astype(np.int64 if name == "nobs" else dtype) for name in _ARRAYS]
+            p, k = layout.p, layout.k
+            shapes = [(p,), (k,), (p + 1, p + 1), (p + 1, k), (k,), (), ()]
+            if [a.shape for a in arrays] != shapes or not all(np.isfinite(a).all() for a in arrays):
+                raise ValueError("its arrays do not match its header")
+            triangle = Triangle(Shift(*arrays[:2]), arrays[2], arrays[3], arrays[4], Tally(*arrays[5:]))
+        digests.append((int(part["chunks"]), Digest(layout, triangle, int(part["rows"]))))
+    if sum(chunks for chunks, _ in digests) != stored["chunks"]:
+        raise ValueError("its count of chunks does not match its header")
+    return options, tuple(digests)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

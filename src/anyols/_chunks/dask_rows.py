@@ -1,0 +1,70 @@
+"""Fits of Dask collections."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from anyols._backends import is_dask, is_device_array
+from anyols._chunks.chunked_rows import Source, fit_source
+from anyols._chunks.reading import Chunk, Part, in_chunk, read_chunk
+from anyols._chunks.transfer import padded
+from anyols._covariance import Cluster, Covariance
+from anyols._inputs.host import column_labels
+from anyols._inputs.labels import Codes, host_labels
+from anyols._inputs.lazy import row_chunks
+from anyols._inputs.options import Options
+from anyols._inputs.weights import Frequency, unwrap
+from anyols._results import Fit
+
+T = TypeVar("T")
+
+
+def ols_dask(X: Any, y: Any, weights: Any, covariance: Covariance, by: Any, options: Options) -> Fit:
+    if by is not None:
+        raise ValueError(
+            "by is not supported with Dask. Call .compute() first, or fit each group on its own."
+        )
+    weights, frequency = unwrap(weights)
+    ways = {}
+    if isinstance(covariance, Cluster):
+        covariance.require_ids()
+        for name, ids in covariance.columns().items():
+            ids = ids.ids if isinstance(ids, Codes) else ids
+            ways[name] = ids if is_dask(ids) or is_device_array(ids) else host_labels(ids)
+    chunks = row_chunks({"X": X, "y": y} | ({} if weights is None else {"weights": weights}), ways)
+    source = DaskSource(chunks, functools.partial(_as_chunk, frequency, tuple(ways)), options, bool(ways))
+    fit = fit_source(source, covariance, options._replace(names=options.names or column_labels(X)))
+    # Frames that had to be measured have gone through arrays.
+    return Fit(fit._estimates, fit._model._replace(labels=column_labels(X), outcomes=column_labels(y)))
+
+
+def _as_chunk(frequency: bool, ways: tuple[str, ...], parts: dict[str, Any]) -> Chunk:
+    weights = Frequency(parts["weights"]) if frequency else parts.get("weights")
+    return Chunk(parts["X"], parts["y"], weights, tuple(parts[name] for name in ways))
+
+
+@dataclasses.dataclass
+class DaskSource(Source):
+    chunks: Any
+    as_chunk: Callable[[dict[str, Any]], Chunk]
+    options: Options
+    clustered: bool
+
+    def reduce(self, work: Callable[[Part], T], merge: Callable[[T, T], T]) -> T:
+        return self.chunks.reduce(
+            functools.partial(_work, work, self.as_chunk, self.options, self.clustered), merge
+        )
+
+
+def _work(
+    work: Callable[[Part], T],
+    as_chunk: Any,
+    options: Options,
+    clustered: bool,
+    position: int,
+    parts: dict[str, Any],
+) -> T:
+    with in_chunk(position):
+        part = read_chunk(as_chunk(parts), position, options, clustered)
+    return work(padded(part))

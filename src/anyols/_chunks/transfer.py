@@ -1,0 +1,88 @@
+"""Send chunks of host data to a device in pieces, copying the next while the last is worked on."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+
+from anyols._backends import Array, Backend, backend_of, is_device_array
+from anyols._backends.portable import blocks
+from anyols._chunks.reading import Part, in_chunk
+from anyols._inputs.arrays import float_bits
+from anyols._inputs.host import LazyMatrix
+from anyols._rows import ArrayRows
+
+_PIECE_BYTES = 2**28
+
+
+def delivered(parts: Iterable[Part], target: Backend | None, precision: str) -> Iterator[Part]:
+    """`parts` on the `target`. A source may reuse its buffers, so it waits until they are copied."""
+    ready = None
+    for part in parts:
+        if target is None or backend_of(part.rows.X) is target or is_device_array(part.rows.X):
+            if target is not None and part.rows.ops is not target:
+                with in_chunk(part.position):
+                    raise TypeError("X is on a device of another library than backend. Leave backend out.")
+            yield from filter(None, (ready, part))
+            ready = None
+            continue
+        row_bytes = 8 * (part.layout.p + part.layout.k + 1)
+        for span in blocks(part.length, max(1, _PIECE_BYTES // row_bytes)):
+            arrival = _send(part, *span, target, precision)
+            try:
+                if ready:
+                    yield ready
+            finally:
+                ready = arrival()
+    if ready:
+        yield ready
+
+
+def _send(part: Part, first: int, size: int, target: Backend, precision: str) -> Callable[[], Part]:
+    rows, span = part.rows, slice(first, first + size)
+
+    def start(array: Array) -> Callable[[], Array]:
+        if isinstance(array, LazyMatrix):
+            piece = [column[span] for column in array.columns] if array.columns else array[..., span, :]
+            return target.upload(piece, array.dtype)
+        return target.upload(array[span], array.dtype)
+
+    X, y = start(rows.X), start(rows.y)
+    weights = None if rows.weights is None else start(rows.weights)
+    ids = [target.upload(way.ids[span], way.ids.dtype, labels=True) for way in part.clusters]
+
+    def arrive() -> Part:
+        design = X()
+        dtype = target.widest("float", design) if precision == "auto" else target.xp.float32
+        arrived = ArrayRows(design, y(), weights and weights(), dtype, rows.drop_missing, rows.frequency)
+        widest, layout = float_bits(target, target.widest("float", design)), part.layout
+        layout = layout._replace(
+            result_type=min(layout.result_type, f"float{widest}"),
+            x_eps=tuple(max(eps, arrived.eps) for eps in layout.x_eps),
+            y_eps=max(layout.y_eps, arrived.eps),
+        )
+        clusters = [dataclasses.replace(way, ids=own()) for way, own in zip(part.clusters, ids, strict=True)]
+        return Part(arrived, clusters, layout, part.position, size, first)
+
+    return arrive
+
+
+def in_few_shapes(parts: Iterable[Part]) -> Iterator[Part]:
+    """`parts`, padded with absent rows where the library would compile again for each length."""
+    usual = None
+    for part in parts:
+        usual = usual or part.length
+        yield part if part.length == usual else padded(part)
+
+
+def padded(part: Part) -> Part:
+    rows, n = part.rows, part.length
+    ops, xp = rows.ops, rows.ops.xp
+    if n == 0 or (spare := ops.favoured_length(n) - n) == 0:
+        return part
+
+    def extended(array: Array) -> Array:
+        return xp.concat([array, ops.full((spare, *array.shape[1:]), 0, array)])
+
+    weights = ops.full((n,), 1, rows.X, rows.dtype) if rows.weights is None else rows.weights
+    rows = dataclasses.replace(rows, X=extended(rows.X), y=extended(rows.y), weights=extended(weights))
+    clusters = [dataclasses.replace(way, ids=extended(xp.asarray(way.ids))) for way in part.clusters]
+    return dataclasses.replace(part, rows=rows, clusters=clusters)
