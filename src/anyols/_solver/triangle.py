@@ -48,7 +48,12 @@ def triangle_of(rows: ArrayRows, method: str) -> tuple[Triangle, int]:
 
 @compiled
 def _by_cholesky(rows: ArrayRows) -> tuple[Triangle, Array, Gram]:
-    shift = conditioning.guess_shift(rows)
+    ops, xp, shift = rows.ops, rows.ops.xp, conditioning.guess_shift(rows)
+    # Sorted data has columns that are constant within a chunk. An exact shift makes them zero.
+    first = ops.cast(rows.block(0, 1).X[0, :], rows.dtype)
+    shift = shift._replace(
+        x=xp.where(xp.abs(shift.x - first) <= 64 * rows.eps * xp.abs(shift.x), first, shift.x)
+    )
     gram, tally = rows.sweep(passes.shifted_gram, shift, fusable=True)
     return *_from_gram(rows.ops, shift, gram, tally), gram
 
@@ -57,11 +62,17 @@ def _by_cholesky(rows: ArrayRows) -> tuple[Triangle, Array, Gram]:
 def _from_gram(ops: Backend, shift: Shift, gram: Gram, tally: Tally) -> tuple[Triangle, Array]:
     tol = tolerances(ops, gram.xx.dtype)
     settings = Settings(True, "auto", (tol.eps,), tol.eps)
-    solution, doubtful = normal_equations(ops, shift, gram, tally, settings=settings, most_growth=tol.growth)
+    xp, q = ops.xp, gram.xx.shape[-1]
+    zero = xp.all(xp.concat([gram.xx, gram.yx]) == 0, axis=0) & (ops.arange(q, gram.xx) > 0)
+    # A zero column gets a length and no offset, only so that the rest can be factored.
+    filled = gram._replace(xx=xp.where(zero, ops.eye(q, gram.xx), gram.xx))
+    offsets = shift._replace(x=xp.where(zero[1:], 0.0, shift.x))
+    solution, doubtful = normal_equations(
+        ops, offsets, filled, tally, settings=settings, most_growth=tol.growth
+    )
     basis = solution.basis[0, ...]
-    return Triangle(
-        shift, ops.invert_triangle(basis), (gram.yx @ basis).mT, solution.residual_norm, tally
-    ), doubtful
+    factor = xp.where(zero, 0.0, ops.invert_triangle(basis))
+    return Triangle(shift, factor, (gram.yx @ basis).mT, solution.residual_norm, tally), doubtful
 
 
 @compiled

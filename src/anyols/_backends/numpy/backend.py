@@ -26,14 +26,17 @@ _BLOCK_BYTES = 2**22
 _WIDEST = {"float": np.dtype("float64"), "int": np.dtype("int64")}
 _RUN = 16
 _WIDE = 500
+_SERIAL_COLUMNS = 24  # up to here, BLAS does not wake its threads for a square matrix
 _FEW_ELEMENTS = 2**15
 
 
 class NumPyBackend(BlockProducts, LabelOperations):
     def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
         shape: tuple[int, ...] = getattr(like, "shape", ())
-        tall = len(shape) > 1 and shape[-1] <= _WIDE and 8 * math.prod(shape) > 2 * _BLOCK_BYTES
-        return quiet_blas() if tall else super().scope(like)
+        if len(shape) < 2 or shape[-1] > _WIDE:
+            return super().scope(like)
+        tall, triangle = 8 * math.prod(shape) > 2 * _BLOCK_BYTES, shape[-2] == shape[-1] > _SERIAL_COLUMNS
+        return quiet_blas() if tall or triangle else super().scope(like)
 
     def device(self, array: Array) -> Any:
         return "cpu"

@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -77,12 +77,21 @@ def _map_ahead(
 ) -> Iterator[Any]:
     """`pool.map`, but results cannot pile up behind a slow consumer."""
     pending: collections.deque[Future[Any]] = collections.deque()
-    for item in items:
-        pending.append(pool.submit(function, item))
-        if len(pending) >= ahead:
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
             yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+    finally:
+        wait([future for future in pending if not future.cancel()])
+
+
+# Starting threads takes as long as a pass over 10 MB, so the last pool is kept. A forked child has none.
+_idle: dict[int, ThreadPoolExecutor] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 @contextlib.contextmanager
@@ -95,8 +104,10 @@ def parallel_map(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
         if share < 2:
             yield map
             return
-        pool = ThreadPoolExecutor(min(share, workers), "anyols", initializer=_limit.start_worker)
+        size = min(share, workers)
+        pool = _idle.pop(size, None) or ThreadPoolExecutor(size, "anyols", initializer=_limit.start_worker)
         try:
-            yield functools.partial(_map_ahead, pool, 2 * min(share, workers))
+            yield functools.partial(_map_ahead, pool, 2 * size)
         finally:
-            pool.shutdown(cancel_futures=True)
+            _idle.clear()  # a pool's threads end when it is collected
+            _idle[size] = pool
