@@ -2,9 +2,16 @@
 
 import argparse
 
-from benchmarks import harness, inference, many, scale, solver
+from benchmarks import effects, frames, harness, inference, many, scale, solver
 
-SUITES = {"solver": solver, "inference": inference, "many": many, "scale": scale}
+SUITES = {
+    "solver": solver,
+    "inference": inference,
+    "many": many,
+    "scale": scale,
+    "frames": frames,
+    "effects": effects,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; all by default")

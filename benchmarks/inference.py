@@ -1,39 +1,14 @@
 """Robust and clustered errors."""
 
 import functools
-import pathlib
 import shutil
-import subprocess
-import tempfile
 
 import numpy as np
 
 import anyols
+from benchmarks.fixest import fixest
 from benchmarks.harness import Case, installed
 from benchmarks.solver import fit, regression
-
-FIXEST = """
-suppressMessages(library(fixest))
-arguments <- commandArgs(TRUE); n <- as.integer(arguments[2]); p <- as.integer(arguments[3])
-data <- as.data.frame(matrix(readBin(arguments[1], "double", n * (p + 2)), n, byrow = TRUE))
-names(data) <- c(paste0("x", 1:p), "y", "id"); data$id <- as.integer(data$id)
-setFixest_nthreads(0)
-model <- reformulate(paste0("x", 1:p), "y")
-run <- function() feols(model, data, vcov = if (arguments[4] == "HC1") "hetero" else ~id)
-fit <- run()
-cat(format(c(median(replicate(5, system.time(run())[["elapsed"]])), coef(fit), se(fit)), digits = 17))
-"""
-
-
-def fixest(X, y, ids, kind):
-    """Seconds, as R measures them with the data loaded, and the answer."""
-    with tempfile.TemporaryDirectory() as folder:
-        data, script = pathlib.Path(folder, "data"), pathlib.Path(folder, "fit.R")
-        np.column_stack([X, y, ids]).tofile(data)
-        script.write_text(FIXEST)
-        command = ["Rscript", script, data, *map(str, X.shape), kind]
-        numbers = np.array(subprocess.run(command, capture_output=True, check=True).stdout.split(), float)
-    return numbers[0], np.split(numbers[1:], 2)
 
 
 def textbook(xp, X, y, ids, count):
@@ -71,7 +46,9 @@ def robust(backend, n, p, kind, count=50, shuffled=False):
         case.peers["textbook"] = lambda: by_hand(X, y, ids if kind == "CR1" else None)
         case.other_model["textbook"] = lambda: fit(X, y, cov=cov, intercept=False)
         if backend.name == "numpy" and shutil.which("Rscript"):
-            case.self_timed["R fixest"] = lambda: fixest(X, y, ids, kind)
+            case.self_timed["R fixest"] = lambda: fixest(
+                X, y, [ids], "", '"hetero"' if kind == "HC1" else "~id1"
+            )
     peer = {
         "CR1": ("cluster", {"groups": ids}),
         "Newey-West": ("HAC", {"maxlags": 10}),

@@ -1,10 +1,15 @@
 """Ordinary least squares with full inference, on NumPy, CuPy, JAX and other array API libraries."""
 
+import importlib
+from typing import Any
+
 from anyols._anova import anova
 from anyols._chunks import Accumulator, Chunk, ols_chunks
+from anyols._compare import compare
 from anyols._covariance import Classical, Cluster, DriscollKraay, NeweyWest
 from anyols._inputs.labels import Codes
 from anyols._inputs.weights import Frequency
+from anyols._lm import lm
 from anyols._lstsq import lstsq
 from anyols._ols import ols
 from anyols._results import Fit
@@ -28,9 +33,18 @@ __all__ = [
     "RankWarning",
     "Status",
     "anova",
+    "compare",
+    "lm",
     "lstsq",
     "ols",
     "ols_chunks",
     "ols_each",
     "rolling_ols",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These two modules import their extras, so they are loaded on first use."""
+    if name in ("plot", "sklearn"):
+        return importlib.import_module(f"anyols.{name}")
+    raise AttributeError(f"module 'anyols' has no attribute {name!r}")

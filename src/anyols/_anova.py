@@ -102,7 +102,7 @@ def _stack(parts: list[Estimates], values: list[Array]) -> Array:
 def _check_nested(parts: list[Estimates], df: Array, gain: Array) -> None:
     ops, xp = parts[0].ops, parts[0].ops.xp
     near = max(float(xp.finfo(part.solution.coef.dtype).eps) for part in parts) ** 0.5
-    centred = all(part.intercept for part in parts)
+    centred = all(part.intercept or part.absorbed is not None for part in parts)
     lengths = _stack(parts, [goodness.outcome_norm(part, centred) for part in parts])
     nobs = _stack(parts, [part.solution.nobs for part in parts])
     if ops.may_hold((nobs != nobs[..., :1]) | (xp.abs(lengths - lengths[..., :1]) > near * lengths)):

@@ -2,16 +2,19 @@
 
 from typing import Any, NamedTuple
 
-from anyols._backends import Array
+from anyols._absorb.estimation import check_supported, estimate_within
+from anyols._backends import Array, Backend, backend_of
 from anyols._covariance import Covariance, Errors
 from anyols._covariance.estimator import Labels
 from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.host import column_labels
-from anyols._inputs.labels import Codes, Levels, encode, on_device, without_unlabelled
+from anyols._inputs.host import column_labels, series_name
+from anyols._inputs.labels import Codes, Levels, encode, label_sets, on_device, without_unlabelled
 from anyols._inputs.options import Options, coefficient_names
 from anyols._inputs.problem import read_problem
+from anyols._inputs.sending import narrowed, needs_sending, send
 from anyols._results import Estimates, Fit, Model
 from anyols._results.grouped import by_group
+from anyols._results.model import Data
 from anyols._results.own_rows import with_errors
 from anyols._results.report import report
 from anyols._rows import ArrayRows, as_outcomes, in_parts
@@ -27,26 +30,52 @@ class Task(NamedTuple):
     model: Model
     ungrouped: Array | None
     """Rows without a label for `by`. They are absent, and stand in the first group."""
+    effects: list[Codes]
 
 
-def prepare(X: Any, y: Any, weights: Any, covariance: Covariance, by: Any, options: Options) -> Task:
-    columns = column_labels(X)
-    problem = read_problem(X, y, weights, options, covariance.columns() | {"by": by})
-    n, p = problem.rows.X.shape[-2:]
-    names = coefficient_names(options.names, columns, p, options.intercept)
-    rows, labels = covariance.bind(problem.rows if by is None else problem.rows.gathered("by"))
+def fit_arrays(
+    data: Data, covariance: Covariance, options: Options, drop_singletons: bool, target: Backend | None = None
+) -> Fit:
+    """The fit of data in memory, on its own device or on that of `target`."""
+    with backend_of(data.X).scope(data.X):
+        task = prepare(data, covariance, options, target)
+        rows, settings, labels = task.rows, task.settings, task.labels
+        with rows.ops.scope(rows.X):
+            if not task.effects:
+                return finish(estimate(rows, settings, covariance, labels, task.groups), task.model, rows)
+            estimates = estimate_within(rows, task.effects, drop_singletons, settings, covariance, labels)
+            return finish(estimates, task.model._replace(drop_singletons=drop_singletons), rows)
+
+
+def prepare(data: Data, covariance: Covariance, options: Options, target: Backend | None = None) -> Task:
+    X, y, weights, by, absorb = data
+    columns, sets = column_labels(X), {} if absorb is None else label_sets(absorb, "absorb")
+    problem = read_problem(X, y, weights, options, covariance.columns() | {"by": by} | sets)
+    if target is not None and needs_sending(problem.rows, target):
+        rows = send(problem.rows, slice(None), target, options.precision)()
+        problem = narrowed(problem._replace(rows=rows), rows)
+    rows, (n, p), intercept = problem.rows, problem.rows.X.shape[-2:], options.intercept and not sets
+    names = coefficient_names(options.names, columns or series_name(X), p, options.intercept or bool(sets))
+    if sets:
+        if by is not None:
+            raise ValueError("absorb is not supported with by. Fit each group on its own.")
+        check_supported(rows, covariance)
+        names = names[1:]
+    if by is not None or sets:
+        rows = rows.gathered("absorb" if sets else "by")
+    rows, labels = covariance.bind(rows)
     groups = levels = ungrouped = None
     if by is not None:
-        encoded = encode(by, "by", n)
-        rows, levels = without_unlabelled(rows, encoded.missing, "by"), Levels.of(encoded)
-        if len(levels.values) == 0:
-            raise ValueError("by has no labels: every one is missing. Pass a label for each row.")
-        groups = Codes(on_device(rows, encoded.ids, "by"), encoded.count)
-        ungrouped = None if encoded.missing is None else on_device(rows, encoded.missing, "by") == 1
+        rows, groups, levels, unlabelled = _numbered(rows, by, "by")
+        ungrouped = None if unlabelled is None else on_device(rows, unlabelled, "by") == 1
+    effects = []
+    for name, ids in sets.items():
+        rows, *effect, _ = _numbered(rows, ids, name)
+        effects.append(effect)
     model = Model(
         names=names,
         labels=columns,
-        outcomes=column_labels(y),
+        outcomes=column_labels(y) or series_name(y),
         outcome_axis=problem.outcome_axis,
         result_type=problem.result_type,
         covariance=covariance.describe(),
@@ -56,15 +85,25 @@ def prepare(X: Any, y: Any, weights: Any, covariance: Covariance, by: Any, optio
         x_eps=problem.x_eps,
         rows=n if by is None else 0,
         groups=levels,
+        effects=tuple(own for _, own in effects),
+        effect_names=_effect_names(absorb, sets),
     )
-    return Task(
-        rows,
-        Settings(options.intercept, options.method, problem.x_eps, problem.y_eps),
-        labels,
-        groups,
-        model,
-        ungrouped,
-    )
+    settings = Settings(intercept, options.method, problem.x_eps, problem.y_eps)
+    return Task(rows, settings, labels, groups, model, ungrouped, [codes for codes, _ in effects])
+
+
+def _numbered(rows: ArrayRows, labels: Any, name: str) -> tuple[ArrayRows, Any, Any, Array | None]:
+    """The rows that have a label, the `Codes` and `Levels` of the labels, and which rows lack one."""
+    encoded = encode(labels, name, rows.length)
+    rows, levels = without_unlabelled(rows, encoded.missing, name), Levels.of(encoded)
+    if len(levels.values) == 0:
+        raise ValueError(f"{name} has no labels: every one is missing. Pass a label for each row.")
+    return rows, Codes(on_device(rows, encoded.ids, name), encoded.count), levels, encoded.missing
+
+
+def _effect_names(absorb: Any, sets: dict[str, Any]) -> tuple[str, ...]:
+    keys = absorb if isinstance(absorb, dict) else column_labels(absorb)
+    return tuple(map(str, keys or [(series_name(labels) or [name])[0] for name, labels in sets.items()]))
 
 
 def estimate(

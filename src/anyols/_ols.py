@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from anyols._backends import backend_of, is_dask
+from anyols._backends import is_dask
 from anyols._chunks.dask_rows import ols_dask
 from anyols._covariance import Covariance, choose_covariance
-from anyols._fitting import estimate, finish, prepare
-from anyols._inputs.options import Options
+from anyols._fitting import fit_arrays
+from anyols._inputs.options import Options, check_flag
 from anyols._results import Fit
+from anyols._results.model import Data
 
 
 def ols(
@@ -22,6 +23,8 @@ def ols(
     missing: str = "raise",
     names: Any = None,
     by: Any = None,
+    absorb: Any = None,
+    drop_singletons: bool = True,
 ) -> Fit:
     """Regress `y` on `X` by least squares, on the device that holds `X`.
 
@@ -50,6 +53,10 @@ def ols(
         Names of the columns of `X`. By default a data frame's own, or x1, x2 and so on.
     by : labels, shape (n,), optional
         Fit one regression for each group, on an axis in the order of `fit.groups`.
+    absorb : labels of shape (n,), or a list of them, optional
+        Fixed effects: a dummy for every label, which is projected out. They take the intercept's place.
+    drop_singletons : bool
+        Whether to drop, repeatedly, rows that are alone in a level of an absorbed effect.
 
     Returns
     -------
@@ -70,9 +77,7 @@ def ols(
     """
     covariance = choose_covariance(cov)
     options = Options.checked(intercept, method, precision, missing, names)
+    data, drop_singletons = Data(X, y, weights, by, absorb), check_flag("drop_singletons", drop_singletons)
     if is_dask(X):
-        return ols_dask(X, y, weights, covariance, by, options)
-    with backend_of(X).scope(X):
-        task = prepare(X, y, weights, covariance, by, options)
-        estimates = estimate(task.rows, task.settings, covariance, task.labels, task.groups)
-        return finish(estimates, task.model, task.rows)
+        return ols_dask(data, covariance, options)
+    return fit_arrays(data, covariance, options, drop_singletons)

@@ -45,10 +45,13 @@ class Status(enum.IntFlag):
     """No two times of a series are within the lags, so Newey-West errors are those of HC0."""
     SHORT_WINDOW = 262144
     """A rolling window has fewer than `min_nobs` rows. Results are NaN, with no warning."""
+    NOT_CONVERGED = 524288
+    """The fixed effects could not be projected out. Results are NaN."""
 
 
 BAD_VALUES = Status.NOT_FINITE | Status.NEGATIVE_WEIGHT
 FAILED = BAD_VALUES | Status.NO_ROWS | Status.ILL_CONDITIONED | Status.OUT_OF_RANGE | Status.SHORT_WINDOW
+FAILED |= Status.NOT_CONVERGED
 NO_COVARIANCE = Status.ONE_CLUSTER | Status.BAD_LABELS | Status.OTHER_DATA
 
 

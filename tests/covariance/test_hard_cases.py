@@ -167,7 +167,7 @@ def test_times_are_counted_in_their_own_period(rng, calendar):
         (lambda: Cluster(anyols.Codes(pd.Series(range(60))[::-1], 60)), ValueError, "indexes of X and"),
         (lambda: Cluster("firm"), TypeError, "one label for each row"),
         (lambda: Cluster([1, "a"] * 30), TypeError, "one type"),
-        (lambda: Cluster(), ValueError, "0 sets of ids"),
+        (lambda: Cluster(), ValueError, "has no ids"),
         (lambda: Cluster([1], kind="CR2"), ValueError, "kind='CR2'"),
         (lambda: Cluster([1], [1], kind="CR3"), ValueError, "CR3.* not supported"),
         (lambda: Cluster(anyols.Codes(np.arange(60), 59)), ValueError, "run from 0 to 59, but count=59"),

@@ -153,7 +153,7 @@ def test_compiles(source, architecture):
         pytest.skip(f"this NVRTC does not know sm_{architecture}")
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"-std=c++17", f"-arch=sm_{architecture}".encode()])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = b" " * (nvrtc.nvrtcGetProgramLogSize(program)[1] + 1)  # bytes of length one are shared
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
 

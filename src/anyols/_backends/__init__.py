@@ -4,6 +4,7 @@ from anyols._backends.dispatch import backend_named, backend_of, compiled, is_da
 from anyols._backends.frames import Array, Frame, Gram
 from anyols._backends.portable import Backend
 from anyols._backends.shards import Shards
+from anyols._backends.sparse import Sparse
 from anyols._backends.trees import map_leaves, pytree, static
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Frame",
     "Gram",
     "Shards",
+    "Sparse",
     "backend_named",
     "backend_of",
     "compiled",

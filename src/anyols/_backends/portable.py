@@ -11,6 +11,7 @@ import numpy as np
 from anyols._backends import frames, tails
 from anyols._backends.frames import Array, Frame, Gram
 from anyols._backends.shards import Shards
+from anyols._backends.sparse import Sparse
 from anyols._backends.trees import add, map_leaves, merge_pairwise
 
 T = TypeVar("T")
@@ -181,6 +182,10 @@ class Backend:
         """`function` of each item, in order. An item stands for about a block of work."""
         return map(function, items)
 
+    def together(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """`function` of a few items, each of which is much work."""
+        return list(map(function, items))
+
     def reduce_blocks(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
         """Merge, or add, `step` over blocks of `size` rows."""
         return merge_pairwise(merge or add, (step(*block) for block in blocks(rows, size)))
@@ -210,6 +215,38 @@ class Backend:
         labels = self.cast(self.arange(table.shape[1], table), ids.dtype)
         last = xp.clip(xp.searchsorted(ids, labels, side="right") - 1, 0, None)
         return table + xp.where(xp.take(ids, last) == labels, xp.take(values, last, axis=1), 0.0)
+
+    def sum_at(self, ids: Array, values: Array, count: int) -> Array:
+        """Sums by label, `(c, count)`, of values `(c, m)` that are already in memory."""
+        rows = max(1, ids.shape[0])
+        return self.scatter_blocks(lambda *_: (ids, values), count, rows, rows)
+
+    def max_at(self, table: Array, ids: Array, values: Array) -> Array:
+        """A vector of integers, with each entry raised to the largest of `values` at its `ids`."""
+        xp, order = self.xp, self.xp.argsort(values)
+        if ids.shape[0] == 0:
+            return table
+        order = xp.take(order, self.stable_order(xp.take(ids, order)))
+        ids, labels = xp.take(ids, order), self.cast(self.arange(table.shape[0], table), ids.dtype)
+        last = xp.clip(xp.searchsorted(ids, labels, side="right") - 1, 0, None)
+        largest = xp.maximum(table, xp.take(values, xp.take(order, last)))
+        return xp.where(xp.take(ids, last) == labels, largest, table)
+
+    def gather_and_sum(
+        self, targets: Array, sources: Array, values: Array, dense: Array, count: int
+    ) -> Array:
+        """For each of `count` targets, the sum of its `values` times the rows `sources` of `dense`."""
+
+        def step(start: Any, size: int) -> tuple[Array, Array]:
+            ids, at, scale = (self.slice_rows(part, start, size, -1) for part in (targets, sources, values))
+            return ids, (self.take_rows(dense, at) * scale[:, None]).mT
+
+        length, row_bytes = values.shape[0], 8 * dense.shape[1]
+        size = self.block_bytes(length * row_bytes, dense) // row_bytes
+        return self.scatter_blocks(step, count, length, size).mT
+
+    def sparse(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
+        return Sparse.of(self, rows, columns, values, shape)
 
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
         """The distinct labels in order, and the position among them of each."""
@@ -322,8 +359,7 @@ class Backend:
         """Sums by a vector of labels of `frames.counted_scores`, `(..., k, q + 1, count)`."""
         xp, values = self.xp, frames.counted_scores(self, X, y, weights, frame)
         ids = xp.reshape(ids, (-1,))
-        flat = xp.reshape(values, (-1, ids.shape[0]))
-        table = self.scatter_blocks(lambda *_: (ids, flat), count, ids.shape[0], ids.shape[0])
+        table = self.sum_at(ids, xp.reshape(values, (-1, ids.shape[0])), count)
         return xp.reshape(table, (*values.shape[:-1], count))
 
     def fuses(self, X: Array, y: Array) -> bool:
@@ -335,6 +371,10 @@ class Backend:
     def dot(self, a: Array, b: Array) -> Array:
         """Inner products along a short last axis."""
         return self.xp.sum(a * b, axis=-1)
+
+    def column_dot(self, a: Array, b: Array) -> Array:
+        """Inner products down the columns of two tall matrices."""
+        return self.total((a * b).mT)
 
     def factor(self, gram: Array) -> tuple[Array, Array]:
         """The upper triangle T with `T.mT @ gram @ T = I`, and the factor by which it magnifies rounding.

@@ -40,13 +40,17 @@ class Source(abc.ABC):
         """Merge `work` over the parts; None if there are none. Both functions can be pickled."""
 
 
-def fit_source(source: Source, covariance: Covariance, options: Options) -> Fit:
-    """One pass for the fit; another for robust errors; and one to refine, if that is needed and possible."""
+def check_covariance(covariance: Covariance) -> None:
     if not isinstance(covariance, Classical | HC | Cluster):
         raise ValueError(
             f"{type(covariance).__name__} is not supported on chunks or with Dask. Use classical, HC or "
             "clustered errors, or fit in memory."
         )
+
+
+def fit_source(source: Source, covariance: Covariance, options: Options) -> Fit:
+    """One pass for the fit; another for robust errors; and one to refine, if that is needed and possible."""
+    check_covariance(covariance)
     if not source.repeatable and not isinstance(covariance, Classical):
         raise ValueError(
             f"chunks is an iterator, which can be read only once, but {covariance.describe()} errors need a "

@@ -5,25 +5,28 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from anyols._backends import is_dask, is_device_array
+from anyols._backends import backend_named, is_dask, is_device_array
+from anyols._backends.trees import merge_pairwise
 from anyols._chunks.chunked_rows import Source, fit_source
 from anyols._chunks.reading import Chunk, Part, in_chunk, read_chunk
-from anyols._chunks.transfer import padded
+from anyols._chunks.transfer import delivered, padded
 from anyols._covariance import Cluster, Covariance
-from anyols._inputs.host import column_labels
+from anyols._inputs.host import column_labels, series_name
 from anyols._inputs.labels import Codes, host_labels
 from anyols._inputs.lazy import row_chunks
 from anyols._inputs.options import Options
 from anyols._inputs.weights import Frequency, unwrap
 from anyols._results import Fit
+from anyols._results.model import Data
 
 T = TypeVar("T")
 
 
-def ols_dask(X: Any, y: Any, weights: Any, covariance: Covariance, by: Any, options: Options) -> Fit:
-    if by is not None:
+def ols_dask(data: Data, covariance: Covariance, options: Options) -> Fit:
+    X, y, weights, by, absorb = data
+    if by is not None or absorb is not None:
         raise ValueError(
-            "by is not supported with Dask. Call .compute() first, or fit each group on its own."
+            f"{'absorb' if by is None else 'by'} is not supported with Dask. Call .compute() first."
         )
     weights, frequency = unwrap(weights)
     ways = {}
@@ -36,7 +39,10 @@ def ols_dask(X: Any, y: Any, weights: Any, covariance: Covariance, by: Any, opti
     source = DaskSource(chunks, functools.partial(_as_chunk, frequency, tuple(ways)), options, bool(ways))
     fit = fit_source(source, covariance, options._replace(names=options.names or column_labels(X)))
     # Frames that had to be measured have gone through arrays.
-    return Fit(fit._estimates, fit._model._replace(labels=column_labels(X), outcomes=column_labels(y)))
+    return Fit(
+        fit._estimates,
+        fit._model._replace(labels=column_labels(X), outcomes=column_labels(y) or series_name(y)),
+    )
 
 
 def _as_chunk(frequency: bool, ways: tuple[str, ...], parts: dict[str, Any]) -> Chunk:
@@ -50,21 +56,16 @@ class DaskSource(Source):
     as_chunk: Callable[[dict[str, Any]], Chunk]
     options: Options
     clustered: bool
+    backend: str | None = None
 
     def reduce(self, work: Callable[[Part], T], merge: Callable[[T, T], T]) -> T:
-        return self.chunks.reduce(
-            functools.partial(_work, work, self.as_chunk, self.options, self.clustered), merge
-        )
+        reader = dataclasses.replace(self, chunks=None)  # it goes to the workers, and the graph must not
+        return self.chunks.reduce(functools.partial(reader._work, work, merge), merge)
 
-
-def _work(
-    work: Callable[[Part], T],
-    as_chunk: Any,
-    options: Options,
-    clustered: bool,
-    position: int,
-    parts: dict[str, Any],
-) -> T:
-    with in_chunk(position):
-        part = read_chunk(as_chunk(parts), position, options, clustered)
-    return work(padded(part))
+    def _work(
+        self, work: Callable[[Part], T], merge: Callable[[T, T], T], position: int, parts: dict[str, Any]
+    ) -> T:
+        with in_chunk(position):
+            part = read_chunk(self.as_chunk(parts), position, self.options, self.clustered)
+        pieces = delivered([part], backend_named(self.backend), self.options.precision)
+        return merge_pairwise(merge, (work(padded(piece)) for piece in pieces))

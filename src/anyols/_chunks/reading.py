@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyols._backends import backend_of
-from anyols._inputs.host import column_labels
-from anyols._inputs.labels import Encoded, encode, without_unlabelled
+from anyols._inputs.host import column_labels, series_name
+from anyols._inputs.labels import Encoded, encode, label_sets, without_unlabelled
 from anyols._inputs.options import Options
 from anyols._inputs.problem import read_problem
 from anyols._rows import ArrayRows
@@ -103,7 +103,7 @@ def read_chunk(chunk: Any, position: int, options: Options, clustered: bool) -> 
     X, y, weights, clusters = _as_chunk(chunk)
     ways = _ways(clusters) if clustered else {}
     with backend_of(X).scope(X):
-        labels = column_labels(X)
+        labels = column_labels(X) or series_name(X)
         problem = read_problem(X, y, weights, options, ways, allow_empty=True)
         rows = problem.rows.gathered("A stream of chunks")
         if rows.batch:
@@ -119,7 +119,7 @@ def read_chunk(chunk: Any, position: int, options: Options, clustered: bool) -> 
         rows.X.shape[-1],
         rows.y.shape[-1],
         labels,
-        column_labels(y),
+        column_labels(y) or series_name(y),
         problem.outcome_axis,
         problem.result_type,
         problem.x_eps,
@@ -143,17 +143,7 @@ def _as_chunk(chunk: Any) -> Chunk:
 def _ways(clusters: Any) -> dict[str, Any]:
     if clusters is None:
         raise ValueError("clusters is None, but cov is Cluster(). Give anyols.Chunk(X, y, clusters=ids).")
-    several = isinstance(clusters, tuple | list) and clusters and all(map(_is_column, clusters))
-    return {f"clusters[{i}]": ids for i, ids in enumerate(clusters)} if several else {"clusters": clusters}
-
-
-def _is_column(item: Any) -> bool:
-    return (
-        isinstance(item, list)
-        or hasattr(item, "ids")
-        or (hasattr(item, "__len__") and hasattr(item, "__array__"))
-        or bool(getattr(item, "ndim", 0))
-    )
+    return label_sets(clusters, "clusters") or {"clusters": clusters}
 
 
 @contextlib.contextmanager

@@ -3,12 +3,10 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 
-from anyols._backends import Array, Backend, backend_of, is_device_array
+from anyols._backends import Array, Backend
 from anyols._backends.portable import blocks
 from anyols._chunks.reading import Part, in_chunk
-from anyols._inputs.arrays import float_bits
-from anyols._inputs.host import LazyMatrix
-from anyols._rows import ArrayRows
+from anyols._inputs.sending import narrowed, needs_sending, send
 
 _PIECE_BYTES = 2**28
 
@@ -17,10 +15,9 @@ def delivered(parts: Iterable[Part], target: Backend | None, precision: str) -> 
     """`parts` on the `target`. A source may reuse its buffers, so it waits until they are copied."""
     ready = None
     for part in parts:
-        if target is None or backend_of(part.rows.X) is target or is_device_array(part.rows.X):
-            if target is not None and part.rows.ops is not target:
-                with in_chunk(part.position):
-                    raise TypeError("X is on a device of another library than backend. Leave backend out.")
+        with in_chunk(part.position):
+            stays = not needs_sending(part.rows, target)
+        if stays or target is None:
             yield from filter(None, (ready, part))
             ready = None
             continue
@@ -37,30 +34,14 @@ def delivered(parts: Iterable[Part], target: Backend | None, precision: str) -> 
 
 
 def _send(part: Part, first: int, size: int, target: Backend, precision: str) -> Callable[[], Part]:
-    rows, span = part.rows, slice(first, first + size)
-
-    def start(array: Array) -> Callable[[], Array]:
-        if isinstance(array, LazyMatrix):
-            piece = [column[span] for column in array.columns] if array.columns else array[..., span, :]
-            return target.upload(piece, array.dtype)
-        return target.upload(array[span], array.dtype)
-
-    X, y = start(rows.X), start(rows.y)
-    weights = None if rows.weights is None else start(rows.weights)
+    span = slice(first, first + size)
+    sent = send(part.rows, span, target, precision)
     ids = [target.upload(way.ids[span], way.ids.dtype, labels=True) for way in part.clusters]
 
     def arrive() -> Part:
-        design = X()
-        dtype = target.widest("float", design) if precision == "auto" else target.xp.float32
-        arrived = ArrayRows(design, y(), weights and weights(), dtype, rows.drop_missing, rows.frequency)
-        widest, layout = float_bits(target, target.widest("float", design)), part.layout
-        layout = layout._replace(
-            result_type=min(layout.result_type, f"float{widest}"),
-            x_eps=tuple(max(eps, arrived.eps) for eps in layout.x_eps),
-            y_eps=max(layout.y_eps, arrived.eps),
-        )
+        rows = sent()
         clusters = [dataclasses.replace(way, ids=own()) for way, own in zip(part.clusters, ids, strict=True)]
-        return Part(arrived, clusters, layout, part.position, size, first)
+        return Part(rows, clusters, narrowed(part.layout, rows), part.position, size, first)
 
     return arrive
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from anyols._backends import Array, Backend, Frame, compiled, frames
@@ -57,6 +57,9 @@ class Cluster(Covariance):
     def columns(self) -> dict[str, Any]:
         several = len(self.ids) > 1
         return {f"cluster ids{i + 1 if several else ''}": ids for i, ids in enumerate(self.ids)}
+
+    def relabelled(self, find: Callable[[Any], Any]) -> Covariance:
+        return Cluster(*map(find, self.ids), kind=self.kind)
 
     def require_ids(self) -> None:
         if not self.ids:

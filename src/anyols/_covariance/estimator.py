@@ -5,6 +5,7 @@ basis the classical meat is the identity, and no estimator squares the condition
 """
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from anyols._backends import Array
@@ -34,6 +35,10 @@ class Covariance(abc.ABC):
     def columns(self) -> dict[str, Any]:
         """The labels as the user gave them, by the name that messages use."""
         return {}
+
+    def relabelled(self, find: Callable[[Any], Any]) -> "Covariance":
+        """The same estimator, with `find` of each of its labels."""
+        return self
 
     def bind(self, rows: ArrayRows) -> tuple[ArrayRows, Labels]:
         """Encode the labels, and drop or refuse the rows that lack one."""

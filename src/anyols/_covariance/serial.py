@@ -1,6 +1,8 @@
 """Errors correlated over time (Newey and West 1987; Driscoll and Kraay 1998)."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 from anyols._backends import Array, Backend, Frame, compiled
@@ -46,6 +48,9 @@ class NeweyWest(Covariance):
         return {
             name: labels for name, labels in (("time", self.time), ("unit", self.unit)) if labels is not None
         }
+
+    def relabelled(self, find: Callable[[Any], Any]) -> Covariance:
+        return NeweyWest(self.lags, find(self.time), find(self.unit))
 
     def bind(self, rows: ArrayRows) -> tuple[ArrayRows, Labels]:
         return super().bind(rows.gathered("NeweyWest"))
@@ -95,6 +100,9 @@ class DriscollKraay(Covariance):
 
     def columns(self) -> dict[str, Any]:
         return {"time": self.time}
+
+    def relabelled(self, find: Callable[[Any], Any]) -> Covariance:
+        return DriscollKraay(find(self.time), self.lags)
 
     def estimate(self, rows: ArrayRows, solution: Solution, labels: Labels) -> Errors:
         return _driscoll_kraay(rows, solution, labels["time"], lags=self.lags)
@@ -205,7 +213,7 @@ def _repeated(
             ends, ops.cast(ops.arange(max(1, int(ends[-1])), ends), ends.dtype), side="right"
         )
         index = xp.where(index < rows.length, index, 0)
-    single = ArrayRows(rows.X, rows.y, None, rows.dtype, rows.drop_missing).take(
+    single = dataclasses.replace(rows, weights=None, frequency=False).take(
         index[(*[None] * len(rows.batch), ...)]
     )
     time = None if time is None else xp.take(time, index)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyols._backends import Array, Backend, backend_of, is_device_array
-from anyols._inputs.host import LazyMatrix, read_numbers
+from anyols._inputs.host import LazyMatrix, chosen_labels, read_numbers
 from anyols._rows import refuse_shards
 
 
@@ -16,11 +16,27 @@ def as_array(value: Any, name: str, labels: Sequence[Any] | None = None) -> Arra
     if value is None:
         raise TypeError(f"{name} is None. Pass an array.")
     backend_of(value)  # which refuses what is lazy or sparse
+    if hasattr(type(value), "to_cupy"):
+        value = _from_cudf(value, name, labels)
     if not is_device_array(value):
         return read_numbers(value, name, labels)
     if not backend_of(value).xp.isdtype(value.dtype, ("real floating", "integral", "bool")):
         raise TypeError(f"{name} has type {value.dtype}, but must hold real numbers. Convert it first.")
     return backend_of(value).admit(value)
+
+
+def _from_cudf(frame: Any, name: str, labels: Sequence[Any] | None) -> Array:
+    """A cuDF frame or series as a CuPy array on its device, with NaN for nulls."""
+    if frame.ndim == 2:
+        frame = frame[list(chosen_labels(frame, name, labels))]
+    types = dict(frame.dtypes) if frame.ndim == 2 else {frame.name: frame.dtype}
+    for label, dtype in types.items():
+        if getattr(dtype, "kind", "O") not in "fiub":
+            raise TypeError(
+                f"{name}[{label!r}] has type {dtype}, but must hold real numbers. Convert it first."
+            )
+    narrow = all(dtype == np.float32 for dtype in types.values())
+    return frame.to_cupy(dtype=np.float32 if narrow else np.float64, na_value=np.nan)
 
 
 def beside(like: Array, array: Array, name: str, owner: str = "X") -> Array:
@@ -74,7 +90,7 @@ def result_type(X: Array, *others: Array) -> str:
 def storage_eps(array: Array, working_eps: float) -> tuple[float, ...]:
     """The relative precision of `array` once it is in the working type; for each column if they differ."""
     ops = backend_of(array)
-    dtypes = [column.dtype for column in array.columns] if isinstance(array, LazyMatrix) else []
+    dtypes = array.column_dtypes if isinstance(array, LazyMatrix) else ()
     if not dtypes:
         return (max(_eps(ops, array.dtype), working_eps),)
     each = tuple(max(_eps(ops, dtype), working_eps) for dtype in dtypes)

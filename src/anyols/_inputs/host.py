@@ -15,7 +15,8 @@ class LazyMatrix:
     read: Callable[[Any], np.ndarray]
     shape: tuple[int, ...]
     dtype: np.dtype
-    columns: tuple[np.ndarray, ...] = ()
+    column_dtypes: tuple[np.dtype, ...] = ()
+    sources: tuple[np.ndarray, ...] = ()
     """The columns, if it is made of separate ones."""
 
     @property
@@ -50,10 +51,18 @@ def column_labels(value: Any) -> tuple[Any, ...] | None:
     return tuple(value.columns) if hasattr(kind, "columns") else None
 
 
+def series_name(value: Any) -> tuple[Any] | None:
+    """The name of a pandas, polars, cuDF or Dask series, as the label of its one column."""
+    name = getattr(value, "name", None) if hasattr(type(value), "to_frame") else None
+    return None if name is None or name == "" else (name,)
+
+
 def read_numbers(value: Any, name: str, labels: Sequence[Any] | None = None) -> np.ndarray | LazyMatrix:
     """`value` as real numbers, with NaN for nulls. `labels` picks and orders the columns of a table."""
     if type(value) is np.ndarray:
         return _real(value, name)
+    if isinstance(value, LazyMatrix):
+        return value
     if column_labels(value) is not None:
         return _read_table(value, name, labels)
     if isinstance(value, np.ma.MaskedArray):
@@ -114,7 +123,7 @@ def _read_masked(array: np.ma.MaskedArray, name: str) -> np.ndarray | LazyMatrix
     )
 
 
-def _read_table(table: Any, name: str, wanted: Sequence[Any] | None) -> np.ndarray | LazyMatrix:
+def chosen_labels(table: Any, name: str, wanted: Sequence[Any] | None) -> tuple[Any, ...]:
     labels = column_labels(table) or ()
     if len(set(labels)) < len(labels):
         repeated = next(label for label in labels if labels.count(label) > 1)
@@ -123,7 +132,11 @@ def _read_table(table: Any, name: str, wanted: Sequence[Any] | None) -> np.ndarr
         raise ValueError(
             f"{name} lacks the columns {absent} that the model was fitted on. Add or rename them."
         )
-    wanted = labels if wanted is None else tuple(wanted)
+    return labels if wanted is None else tuple(wanted)
+
+
+def _read_table(table: Any, name: str, wanted: Sequence[Any] | None) -> np.ndarray | LazyMatrix:
+    labels, wanted = column_labels(table), chosen_labels(table, name, wanted)
     columns = [np.asarray(read_numbers(table[label], f"{name}[{label!r}]")) for label in wanted]
     if not columns:
         return np.empty((len(table), 0))
@@ -136,12 +149,13 @@ def _read_table(table: Any, name: str, wanted: Sequence[Any] | None) -> np.ndarr
 
 def from_columns(columns: Sequence[np.ndarray]) -> LazyMatrix:
     """The matrix of these columns, which stay where they are."""
-    dtype = np.result_type(*{column.dtype for column in columns})
+    dtypes = tuple(column.dtype for column in columns)
+    dtype = np.result_type(*set(dtypes))
 
     def read(rows: Any) -> np.ndarray:
         return np.array([column[rows] for column in columns], dtype).T
 
-    return LazyMatrix(read, (len(columns[0]), len(columns)), dtype, tuple(columns))
+    return LazyMatrix(read, (len(columns[0]), len(columns)), dtype, dtypes, tuple(columns))
 
 
 def check_indexes(**arguments: Any) -> None:

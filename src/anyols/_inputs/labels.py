@@ -80,6 +80,9 @@ class Levels:
             and known.dtype.kind in "MO"
         ):
             known, labels = known.astype("M8[ns]"), labels.astype("M8[ns]")
+        if known.dtype.kind == labels.dtype.kind != "O" and (known[1:] > known[:-1]).all() and len(known):
+            places = np.minimum(np.searchsorted(known, labels), len(known) - 1)
+            return np.where(known[places] == labels, places, -1)
         positions = {label: i for i, label in enumerate(known.tolist())}
         return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)
 
@@ -102,6 +105,10 @@ def encode(labels: Any, name: str, n: int) -> Encoded:
         found = "a table" if column_labels(labels) is not None else repr(labels)
         raise TypeError(f"{name} is {found}, but must be one label for each row. Pass a single column.")
     backend_of(labels)  # which refuses what is lazy
+    if hasattr(labels, "to_cupy"):
+        labels = labels.to_cupy() if labels.dtype.kind in "iu" and not labels.hasnans else labels.to_pandas()
+    if hasattr(labels, "factorize") and labels.dtype.kind in "OT":
+        return _encode_by_pandas(labels, name, n)
     values = labels if is_device_array(labels) else host_labels(labels)
     _check_shape(values, name, n)
     ops = backend_of(values)
@@ -125,6 +132,36 @@ def encode(labels: Any, name: str, n: int) -> Encoded:
             else ops.cast(~missing, xp.int32)
         )
         return Encoded(ids, max(1, levels.shape[0]), levels, missing)
+
+
+def _encode_by_pandas(labels: Any, name: str, n: int) -> Encoded:
+    """pandas finds the distinct labels far faster, and leaves only those to be sorted."""
+    _check_shape(labels, name, n)
+    try:
+        codes, distinct = labels.factorize()
+    except TypeError as error:
+        raise TypeError(
+            f"{name} has labels that cannot be sorted ({error}). Give them all one type."
+        ) from None
+    few = _encode_objects([*distinct, None], name, _declared_order(labels))
+    missing = few.missing[codes]  # type: ignore[index]
+    return Encoded(few.ids[codes], few.count, few.levels, missing if missing.any() else None)
+
+
+def label_sets(labels: Any, name: str) -> dict[str, Any]:
+    """One set of labels or several, by the names that messages use."""
+    if isinstance(labels, dict):
+        return {f"{name}[{key!r}]": column for key, column in labels.items()}
+    if (columns := column_labels(labels)) is not None:
+        return {f"{name}[{key!r}]": labels[key] for key in columns}
+    if isinstance(labels, tuple | list) and all(map(_is_column, labels)):
+        return {f"{name}[{i}]" if len(labels) > 1 else name: column for i, column in enumerate(labels)}
+    return {name: labels}
+
+
+def _is_column(item: Any) -> bool:
+    sized = hasattr(item, "__len__") and hasattr(item, "__array__") and not isinstance(item, np.generic)
+    return isinstance(item, list | range | Codes) or bool(getattr(item, "ndim", sized))
 
 
 def _check_shape(values: Array, name: str, n: int) -> None:

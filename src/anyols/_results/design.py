@@ -1,5 +1,7 @@
 """Properties of the design alone."""
 
+import math
+
 from anyols._backends import Array
 from anyols._results.estimates import Estimates
 
@@ -25,10 +27,13 @@ def vif(fit: Estimates) -> Array:
 
 
 def cond(fit: Estimates) -> Array:
+    if fit.solution.coef.shape[-1] == 0:
+        return fit.sigma * math.nan
     # The smallest singular value of the factor can drown in rounding; the largest of its inverse cannot.
     kept = fit.ops.xp.where(fit.aliased[..., None, :], 0.0, r_factor(fit))
     return fit.nan_where(
-        fit.rank == 0, _largest_singular_value(fit, kept) * _largest_singular_value(fit, fit.bread)
+        fit.ops.xp.all(fit.aliased, axis=-1) | (fit.rank == 0),
+        _largest_singular_value(fit, kept) * _largest_singular_value(fit, fit.bread),
     )
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from anyols._backends import Array, Backend, backend_of, map_leaves, pytree
 from anyols._covariance import Errors
@@ -29,6 +29,10 @@ class Estimates:
     @property
     def intercept(self) -> bool:
         return self.solution.coef.shape[-1] > self.solution.x_shift.shape[-1]
+
+    @property
+    def absorbed(self) -> Any:
+        return self.solution.absorbed
 
     @property
     def status(self) -> Array:

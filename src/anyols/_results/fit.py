@@ -5,14 +5,16 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from anyols._backends import Array, compiled, is_dask, map_leaves, pytree, static
+from anyols._backends import Array, is_dask, map_leaves, pytree, static
 from anyols._covariance import Classical, Covariance, choose_covariance
 from anyols._inputs.arrays import float_bits
+from anyols._inputs.labels import Levels
 from anyols._inputs.lazy import row_chunks
 from anyols._inputs.options import check_choice, check_count, check_level
 from anyols._results import (
     coefficients,
     design,
+    effects,
     goodness,
     grouped,
     hypotheses,
@@ -23,61 +25,18 @@ from anyols._results import (
 )
 from anyols._results.diagnostics import Diagnostics, diagnostics
 from anyols._results.estimates import Estimates
+from anyols._results.fields import Field, present
 from anyols._results.hypotheses import Contrast, Wald
 from anyols._results.influence import Influence, influence
-from anyols._results.model import Model
-from anyols._results.new_rows import read_own_rows, read_rows, refuse_infinity
+from anyols._results.model import Data, Model
+from anyols._results.new_rows import read_own_rows, read_rows, refuse_infinity, through_formula
 from anyols._results.report import report, warn_if_undefined
 from anyols._results.summary import summarise
 from anyols._results.table import Table
+from anyols._results.thinning import thinned
+from anyols._results.tidy import to_frame
 from anyols._solver import Settings
 from anyols._status import FAILED
-
-
-@compiled
-def _evaluate(
-    fit: Estimates, *, formula: Callable[[Estimates], Array], axes: int, model: tuple[bool, str]
-) -> Array:
-    values = formula(fit)
-    shape = (*fit.solution.status.shape, *values.shape[values.ndim - axes :])
-    if values.shape != shape:
-        values = fit.ops.xp.broadcast_to(values, shape)
-    return _present(fit, values, axes, *model)
-
-
-def _present(fit: Estimates, values: Array, axes: int, outcome_axis: bool, result_type: str) -> Array:
-    """`values` in the type of results, less the outcome axis, which `axes` others follow, if y had none."""
-    if not outcome_axis:
-        values = values[(..., 0, *[slice(None)] * axes)]
-    if values.dtype == fit.solution.coef.dtype:
-        return fit.ops.cast(values, getattr(fit.ops.xp, result_type))
-    return values
-
-
-class _Field:
-    """A field that is derived on first use. `axes` counts those after the batch and outcome axes."""
-
-    def __init__(self, formula: Callable[[Estimates], Array], axes: int, doc: str) -> None:
-        self._formula, self._axes, self.__doc__ = formula, axes, doc
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, fit: "Fit | None", owner: type) -> Array:
-        if fit is None:
-            return self
-        estimates, model = fit._estimates, fit._model
-        ops = estimates.ops
-        with fit._scope():
-            layout = model.outcome_axis, model.result_type
-            values = ops.freeze(
-                estimates.in_parts(
-                    lambda part: _evaluate(part, formula=self._formula, axes=self._axes, model=layout)
-                )
-            )
-        if not ops.is_traced(values):
-            fit.__dict__[self._name] = values
-        return values
 
 
 @pytree
@@ -98,42 +57,45 @@ class Fit:
     _estimates: Estimates
     _model: Model = static()
 
-    coef = _Field(coefficients.coef, 1, "Coefficients; NaN where aliased.")
-    stderr = _Field(coefficients.stderr, 1, "Standard errors of the coefficients.")
-    tvalues = _Field(coefficients.tvalues, 1, "Coefficients over their standard errors.")
-    pvalues = _Field(coefficients.pvalues, 1, "Two-sided p-values.")
-    log10_pvalues = _Field(
+    coef = Field(coefficients.coef, 1, "Coefficients; NaN where aliased.")
+    stderr = Field(coefficients.stderr, 1, "Standard errors of the coefficients.")
+    tvalues = Field(coefficients.tvalues, 1, "Coefficients over their standard errors.")
+    pvalues = Field(coefficients.pvalues, 1, "Two-sided p-values.")
+    log10_pvalues = Field(
         coefficients.log10_pvalues, 1, "log10 of the p-values, finite where they underflow."
     )
-    aliased = _Field(lambda fit: fit.aliased, 1, "Which columns were dropped as collinear.")
-    vif = _Field(design.vif, 1, "Variance inflation factors; NaN for the intercept, uncentred without one.")
+    aliased = Field(lambda fit: fit.aliased, 1, "Which columns were dropped as collinear.")
+    vif = Field(design.vif, 1, "Variance inflation factors; NaN for the intercept, uncentred without one.")
 
-    cov = _Field(coefficients.cov, 2, "Covariance of the coefficients.")
-    cov_unscaled = _Field(coefficients.cov_unscaled, 2, "(XᵀWX)⁻¹ of the kept columns.")
-    gram = _Field(design.gram, 2, "XᵀWX, with the intercept's column.")
-    r_factor = _Field(
+    cov = Field(coefficients.cov, 2, "Covariance of the coefficients.")
+    cov_unscaled = Field(coefficients.cov_unscaled, 2, "(XᵀWX)⁻¹ of the kept columns.")
+    gram = Field(design.gram, 2, "XᵀWX, with the intercept's column.")
+    r_factor = Field(
         design.r_factor, 2, "Upper triangular R with RᵀR = XᵀWX; an aliased column's row is zero."
     )
 
-    nobs = _Field(lambda fit: fit.solution.nobs, 0, "Rows used.")
-    rank = _Field(lambda fit: fit.rank, 0, "Coefficients that are not aliased.")
-    df_resid = _Field(lambda fit: fit.df_resid, 0, "Residual degrees of freedom.")
-    df_inference = _Field(
+    nobs = Field(lambda fit: fit.solution.nobs, 0, "Rows used.")
+    rank = Field(lambda fit: fit.rank, 0, "Coefficients that are not aliased, absorbed ones included.")
+    df_resid = Field(lambda fit: fit.df_resid, 0, "Residual degrees of freedom.")
+    df_inference = Field(
         lambda fit: fit.df_inference, 0, "Degrees of freedom of tests; infinite for the normal."
     )
-    rss = _Field(goodness.rss, 0, "Weighted residual sum of squares.")
-    sigma = _Field(lambda fit: fit.sigma, 0, "Residual standard error.")
-    r2 = _Field(goodness.r2, 0, "R², uncentred without an intercept.")
-    r2_adj = _Field(goodness.r2_adj, 0, "R² adjusted for degrees of freedom.")
-    fvalue = _Field(
+    rss = Field(goodness.rss, 0, "Weighted residual sum of squares.")
+    sigma = Field(lambda fit: fit.sigma, 0, "Residual standard error.")
+    r2 = Field(goodness.r2, 0, "R², uncentred without an intercept.")
+    r2_within = Field(
+        goodness.r2_within, 0, "R² after the absorbed effects are taken out; `r2` if there are none."
+    )
+    r2_adj = Field(goodness.r2_adj, 0, "R² adjusted for degrees of freedom.")
+    fvalue = Field(
         sandwich.fvalue, 0, "F statistic of every slope being zero; Wald's, under a robust covariance."
     )
-    f_pvalue = _Field(goodness.f_pvalue, 0, "The p-value of `fvalue`.")
-    loglik = _Field(goodness.loglik, 0, "Gaussian log-likelihood.")
-    aic = _Field(goodness.aic, 0, "Akaike's criterion, counting sigma as a parameter.")
-    bic = _Field(goodness.bic, 0, "Schwarz's criterion, counting sigma as a parameter.")
-    cond = _Field(design.cond, 0, "2-norm condition number of the kept columns of the weighted design.")
-    status = _Field(lambda fit: fit.status, 0, "Bits of `anyols.Status`; zero for an ordinary fit.")
+    f_pvalue = Field(goodness.f_pvalue, 0, "The p-value of `fvalue`.")
+    loglik = Field(goodness.loglik, 0, "Gaussian log-likelihood.")
+    aic = Field(goodness.aic, 0, "Akaike's criterion, counting sigma as a parameter.")
+    bic = Field(goodness.bic, 0, "Schwarz's criterion, counting sigma as a parameter.")
+    cond = Field(design.cond, 0, "2-norm condition number of the kept columns of the weighted design.")
+    status = Field(lambda fit: fit.status, 0, "Bits of `anyols.Status`; zero for an ordinary fit.")
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -143,12 +105,23 @@ class Fit:
     @property
     def groups(self) -> Array | None:
         """The sorted labels of a fit by groups, where the labels were: on the host or on the device."""
-        groups, like = self._model.groups, self._estimates.solution.coef
-        if groups is None or not groups.on_device:
-            return None if groups is None else groups.values
+        return None if self._model.groups is None else self._labels(self._model.groups)
+
+    @property
+    def effects(self) -> tuple[Array, ...]:
+        """The value of each level of each absorbed effect, in the order of `levels`; NaN if it had no rows.
+
+        They are those of R's dummies: the first effect holds the intercept, and the others start from zero.
+        """
+        if not self._model.effects:
+            return ()
         with self._scope():
-            ops = self._estimates.ops
-            return ops.xp.asarray(groups.values.copy(), **ops.placement(like))
+            return tuple(self._present(values, 1) for values in effects.normalised(self._estimates))
+
+    @property
+    def levels(self) -> tuple[Array, ...]:
+        """The sorted labels of each absorbed effect, where the labels were."""
+        return tuple(map(self._labels, self._model.effects))
 
     def __len__(self) -> int:
         shape = indexing.leading_shape(self._estimates, self._model)
@@ -172,20 +145,21 @@ class Fit:
         with self._scope():
             return self._present(coefficients.conf_int(self._estimates, level=check_level(level)), 2)
 
-    def predict(self, X: Any, *, by: Any = None) -> Array:
+    def predict(self, X: Any, *, by: Any = None, absorb: Any = None) -> Array:
         """Fitted values for the rows of `X`, in the shape of y; NaN for incomplete rows.
 
-        A fit by groups needs each row's label as `by`. A rolling fit applies each window to its own row.
+        A fit with groups or effects needs each row's labels. A rolling fit applies each window to its own
+        row. After `lm`, this and the other methods take a data frame with all that they need.
         """
         if is_dask(X):
-            return self._lazily(Fit.predict, by, X=X)
-        return self._on_rows(prediction.predict, X, by=by)
+            return self._lazily(Fit.predict, Data(X, by=by, absorb=absorb))
+        return self._on_rows(prediction.predict, Data(X, by=by, absorb=absorb))
 
-    def residuals(self, X: Any, y: Any, *, by: Any = None) -> Array:
+    def residuals(self, X: Any, y: Any = None, *, by: Any = None, absorb: Any = None) -> Array:
         """`y` less the fitted values, not weighted; NaN for incomplete rows."""
         if is_dask(X):
-            return self._lazily(Fit.residuals, by, X=X, y=y)
-        return self._on_rows(prediction.residuals, X, y, by=by)
+            return self._lazily(Fit.residuals, Data(X, y, by=by, absorb=absorb))
+        return self._on_rows(prediction.residuals, Data(X, y, by=by, absorb=absorb), outcomes=True)
 
     def interval(
         self, X: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None, *, by: Any = None
@@ -205,9 +179,10 @@ class Fit:
         by : labels, optional
             The group of each row, if the fit was by groups.
         """
+        self._refuse_effects("interval")
         check_choice("kind", kind, ("confidence", "prediction"))
         limits = functools.partial(prediction.interval, kind=kind, level=check_level(level))
-        return self._estimates.ops.xp.stack(self._on_rows(limits, X, weights=weights, by=by), axis=-1)
+        return self._estimates.ops.xp.stack(self._on_rows(limits, Data(X, None, weights, by)), axis=-1)
 
     def sample(self, size: int | tuple[int, ...], seed: Any = None) -> Array:
         """`size` draws from N(coef, cov), `(size, ..., q)`. `seed` is NumPy's kind, or a key under JAX."""
@@ -221,58 +196,86 @@ class Fit:
         """Estimate c·β and test it against `value`.
 
         `c` has an entry for each coefficient, the intercept first. Rows of a matrix are tested one by one.
+        It may also be text, such as `"x1 - x2"`.
         """
         fit = self._estimates
         with self._scope():
-            matrix, value, several = hypotheses.read_restrictions(fit, c, value, "c")
+            matrix, value, several = hypotheses.read_restrictions(fit, c, value, "c", self.names)
             parts = hypotheses.contrast(fit, matrix, value)
             warn_if_undefined(fit, fit.ops.xp.isnan(parts[2]) & ~fit.has(FAILED)[..., None], "test")
             estimate, stderr, t, p, df = (self._present(a if several else a[..., 0], several) for a in parts)
         return Contrast(estimate, stderr, t, p, df, f"float{float_bits(fit.ops, matrix.dtype)}")
 
     def wald(self, R: Any, value: Any = 0) -> Wald:
-        """The F test of R·β = `value`, under the fit's covariance. `R` has a row for each restriction."""
+        """The F test of R·β = `value`, under the fit's covariance.
+
+        `R` has a row for each restriction, or is text such as `"x1 = x2, x3 = 0"`.
+        """
         fit = self._estimates
         with self._scope():
-            matrix, value, _ = hypotheses.read_restrictions(fit, R, value, "R")
+            matrix, value, _ = hypotheses.read_restrictions(fit, R, value, "R", self.names)
             parts = hypotheses.wald(fit, matrix, value)
             warn_if_undefined(fit, fit.ops.xp.isnan(parts[0]) & ~fit.has(FAILED), "test")
             statistic, p, df = (self._present(part, 0) for part in parts)
         return Wald(statistic, p, (matrix.shape[0], df))
 
-    def influence(self, X: Any, y: Any, weights: Any = None, *, by: Any = None) -> Influence:
+    def influence(self, X: Any, y: Any = None, weights: Any = None, *, by: Any = None) -> Influence:
         """Leverage, externally studentized residual and Cook's distance of each of the fit's own rows."""
+        self._refuse_effects("influence")
         with self._scope():
-            parts = self._revisit(lambda fit, rows, _: influence(fit, rows), X, y, weights, by, per_row=True)
+            parts = self._revisit(
+                lambda fit, rows, _: influence(fit, rows), Data(X, y, weights, by), per_row=True
+            )
             isnan = self._estimates.ops.xp.isnan
             warn_if_undefined(self._estimates, isnan(parts[1]) & ~isnan(parts[0]), "influence")
             return Influence(*(self._present(part.mT, 0) for part in parts))
 
-    def diagnostics(self, X: Any, y: Any, weights: Any = None, *, by: Any = None) -> Diagnostics:
+    def diagnostics(self, X: Any, y: Any = None, weights: Any = None, *, by: Any = None) -> Diagnostics:
         """Durbin-Watson, Jarque-Bera and Breusch-Pagan statistics, from the fit's own rows."""
+        self._refuse_effects("diagnostics")
         settings = Settings(True, "auto", self._model.x_eps, min(self._model.x_eps))
         with self._scope():
-            parts = self._revisit(lambda fit, rows, _: diagnostics(fit, rows, settings), X, y, weights, by)
+            parts = self._revisit(
+                lambda fit, rows, _: diagnostics(fit, rows, settings), Data(X, y, weights, by)
+            )
             warn_if_undefined(self._estimates, parts[-1] != parts[-1], "diagnostics")
             return Diagnostics(*(self._present(part, 0) for part in parts))
 
     def with_cov(
-        self, cov: str | Covariance, X: Any, y: Any, weights: Any = None, *, by: Any = None
+        self,
+        cov: str | Covariance,
+        X: Any,
+        y: Any = None,
+        weights: Any = None,
+        *,
+        by: Any = None,
+        absorb: Any = None,
     ) -> "Fit":
         """The same fit under another covariance, without solving again. Other data is refused."""
-        covariance = choose_covariance(cov)
+        covariance, model, data = choose_covariance(cov), self._model, Data(X, y, weights, by, absorb)
+        if model.formula is not None and y is None:
+            covariance = model.formula.covariance(X, covariance)
         with self._scope():
-            errors = self._revisit(
-                functools.partial(own_rows.other_errors, covariance), X, y, weights, by, covariance
-            )
+            if model.effects:
+                from anyols._absorb.estimation import errors_again  # it builds on this package
+
+                errors = errors_again(
+                    self._estimates, model, through_formula(model, data, True, True), covariance
+                )
+            else:
+                errors = self._revisit(functools.partial(own_rows.other_errors, covariance), data, covariance)
             fit = Estimates(self._estimates.solution, errors)
-            if not fit.ops.is_traced(errors.status):
+            if errors.status is not None and not fit.ops.is_traced(errors.status):
                 report(fit, fit.ops.to_host(errors.status), self.names, columns=False)
-        return Fit(fit, self._model._replace(covariance=covariance.describe()))
+        return Fit(fit, model._replace(covariance=covariance.describe()))
 
     def summary(self) -> Table:
         """The coefficients and the statistics of the model: text that also renders as HTML in notebooks."""
         return summarise(self, self._model, self._estimates)
+
+    def to_frame(self, level: float = 0.95) -> Any:
+        """A pandas data frame with a row for each coefficient of each fit, and intervals at `level`."""
+        return to_frame(self, self._model, level)
 
     def __repr__(self) -> str:
         shape = getattr(self._estimates.solution.coef, "shape", None)
@@ -287,43 +290,63 @@ class Fit:
         return self._estimates.ops.scope(self._estimates.solution.coef)
 
     def _present(self, values: Array, axes: int) -> Array:
-        values = _present(self._estimates, values, axes, self._model.outcome_axis, self._model.result_type)
+        values = present(self._estimates, values, axes, self._model.outcome_axis, self._model.result_type)
         return values if values.ndim else self._estimates.ops.freeze(values)
 
-    def _on_rows(self, formula: Callable[..., Any], *data: Any, weights: Any = None, by: Any = None) -> Any:
-        fit, model = self._estimates, self._model
+    def _labels(self, levels: Levels) -> Array:
+        if not levels.on_device:
+            return levels.values
         with self._scope():
-            rows = read_rows(fit, model, *data, weights=weights, labels={"by": by})
-            values = grouped.for_new_rows(formula, fit, model, rows, by)
+            ops = self._estimates.ops
+            return ops.xp.asarray(levels.values.copy(), **ops.placement(self._estimates.solution.coef))
+
+    def _refuse_effects(self, feature: str) -> None:
+        if self._model.effects:
+            raise ValueError(f"{feature} is not supported with absorbed effects. Put their dummies in X.")
+
+    def _on_rows(self, formula: Callable[..., Any], data: Data, outcomes: bool = False) -> Any:
+        fit, model = self._estimates, self._model
+        data = through_formula(model, data, outcomes, own=False)
+        with self._scope():
+            rows = read_rows(fit, model, data, outcomes)
+            values = grouped.for_new_rows(formula, effects.about_origin(fit), model, rows, data.by)
             refuse_infinity(rows, values[0] if isinstance(values, tuple) else values)
+            if model.effects or data.absorb is not None:
+                values = values + effects.effects_of_rows(fit, model, rows, data.absorb) * (
+                    -1 if outcomes else 1
+                )
             return map_leaves(lambda part: self._present(part.mT, 0), values)
 
-    def _lazily(self, method: Callable[..., Array], by: Any, **data: Any) -> Any:
+    def _lazily(self, method: Callable[..., Array], data: Data) -> Any:
         """A Dask array of `method` on each chunk."""
         coef = self.coef
-        if by is not None or coef.ndim > 1 + self._model.outcome_axis:
+        if data.by is not None or data.absorb is not None or coef.ndim > 1 + self._model.outcome_axis:
             raise ValueError(
-                "X is a Dask collection, which batches, groups and windows do not support. Use fit[i]."
+                "X is a Dask collection, which is not supported with by, absorb or a batch. Compute it."
             )
         with self._scope():
             like = self._estimates.ops.full((0, *coef.shape[:-1]), 0, coef)
-        return row_chunks(data, {}).map(lambda _, chunks: method(self, *chunks.values()), like)
+        arrays = {"X": data.X} | ({} if data.y is None else {"y": data.y})
+        return row_chunks(arrays, {}).map(lambda _, chunks: method(self, *chunks.values()), like)
+
+    def _thinned(self, X: Any, y: Any, weights: Any) -> Any:
+        self._refuse_effects("plot.diagnostics")
+        with self._scope():
+            return self._revisit(
+                lambda fit, rows, _: thinned(fit, rows.gathered("plot.diagnostics")), Data(X, y, weights)
+            )
 
     def _revisit(
         self,
         work: Callable[..., Any],
-        X: Any,
-        y: Any,
-        weights: Any,
-        by: Any,
+        data: Data,
         covariance: Covariance | None = None,
         per_row: bool = False,
     ) -> Any:
         fit, model, covariance = self._estimates, self._model, covariance or Classical()
-        rows, labels = covariance.bind(
-            read_own_rows(fit, model, X, y, weights, covariance.columns() | {"by": by})
-        )
-        rows, groups = grouped.own_groups(model, rows, by)
+        data = through_formula(model, data, outcomes=True, own=True)
+        rows, labels = covariance.bind(read_own_rows(fit, model, data, covariance.columns()))
+        rows, groups = grouped.own_groups(model, rows, data.by)
         return own_rows.revisit(fit, rows, work, labels, groups, per_row)
 
 

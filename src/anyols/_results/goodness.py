@@ -5,6 +5,7 @@ import math
 from anyols._backends import Array
 from anyols._results.estimates import Estimates
 from anyols._results.sandwich import fvalue, slope_count, slope_effects
+from anyols._solver.settings import ROUNDING_UNITS, tolerances
 from anyols._status import Status
 
 
@@ -15,6 +16,8 @@ def rss(fit: Estimates) -> Array:
 def outcome_norm(fit: Estimates, centred: bool) -> Array:
     """The weighted length of y, about its mean or about zero."""
     xp, solution = fit.ops.xp, fit.solution
+    if centred and fit.absorbed is not None:
+        return fit.absorbed.y_norm
     length = xp.hypot(fit.ops.norm(slope_effects(fit)), solution.residual_norm)
     if centred or not fit.intercept:
         return length
@@ -30,11 +33,24 @@ def _shares(fit: Estimates) -> tuple[Array, Array]:
 
 
 def r2(fit: Estimates) -> Array:
+    if fit.absorbed is None:
+        return r2_within(fit)
+    total, origin = (
+        fit.absorbed.y_norm,
+        fit.ops.xp.abs(fit.absorbed.y_origin) * fit.real(fit.solution.nobs) ** 0.5,
+    )
+    constant = total <= ROUNDING_UNITS * tolerances(fit.ops, total.dtype).eps * origin
+    return 1 - (fit.solution.residual_norm / fit.nan_where(constant, total)) ** 2
+
+
+def r2_within(fit: Estimates) -> Array:
     return _shares(fit)[0]
 
 
 def r2_adj(fit: Estimates) -> Array:
     df = fit.real(fit.df_resid)
+    if fit.absorbed is not None:
+        return 1 - (1 - r2(fit)) * (fit.real(fit.solution.nobs) - 1) / fit.nan_where(df < 1, df)
     explained, left = _shares(fit)
     return explained - left * slope_count(fit) / fit.nan_where(df < 1, df)
 

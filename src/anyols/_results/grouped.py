@@ -61,7 +61,7 @@ def for_new_rows(
         return formula(fit, rows)
     if rows.length == 0:
         return formula(fit.map(lambda part: part[(*[slice(None)] * len(rows.batch), 0, ...)]), rows)
-    groups, unknown, unseen = _find(model.groups, rows, by)
+    groups, unknown, unseen = find_labels(model.groups, rows, by)
     if unseen:
         warn(
             f"by has labels that the fit has not seen, such as {unseen[0]!r}. Their rows are NaN.",
@@ -78,7 +78,7 @@ def own_groups(model: Model, rows: ArrayRows, by: Any) -> tuple[ArrayRows, Codes
     _check_by(model, by)
     if model.groups is None:
         return rows, None
-    groups, unknown, unseen = _find(model.groups, rows, by)
+    groups, unknown, unseen = find_labels(model.groups, rows, by)
     if unseen:
         raise ValueError(f"by has the label {unseen[0]!r}, which the fit has not. Pass the fit's own labels.")
     return without_unlabelled(rows, unknown, "by"), groups
@@ -93,9 +93,15 @@ def _check_by(model: Model, by: Any) -> None:
         raise ValueError("by was given, but the fit has no groups. Leave it out.")
 
 
-def _find(groups: Levels, rows: ArrayRows, by: Any) -> tuple[Codes, Array | None, list[Any]]:
+def find_labels(
+    groups: Levels, rows: ArrayRows, by: Any, name: str = "by"
+) -> tuple[Codes, Array | None, list[Any]]:
     """The fit's group of each row; which rows have none, if any; and the labels that are new."""
-    encoded = encode(by, "by", rows.length)
+    encoded = encode(by, name, rows.length)
+    if backend_of(encoded.ids).is_traced(encoded.ids) and np.array_equal(
+        groups.values, np.arange(encoded.count)
+    ):
+        return Codes(on_device(rows, encoded.ids, name), encoded.count), None, []
     ops, levels = backend_of(encoded.ids), Levels.of(encoded).values
     positions = groups.find(levels) if len(levels) else np.array([-1])
     with ops.eagerly():
@@ -105,7 +111,7 @@ def _find(groups: Levels, rows: ArrayRows, by: Any) -> tuple[Codes, Array | None
             unknown = ids < 0 if unknown is None else unknown | (ids < 0)
         ids = ops.xp.where(ids < 0, 0, ids)
     unseen = levels[positions[: len(levels)] < 0].tolist()
-    return Codes(on_device(rows, ids, "by"), len(groups.values)), unknown, unseen
+    return Codes(on_device(rows, ids, name), len(groups.values)), unknown, unseen
 
 
 def _each_alone(rows: ArrayRows, windows: int) -> ArrayRows:

@@ -1,6 +1,7 @@
 """Tests of linear combinations of the coefficients."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from anyols._inputs.options import check_level
 from anyols._masks import positive
 from anyols._results import coefficients, sandwich
 from anyols._results.estimates import Estimates
+from anyols._results.restrictions import parse_restrictions
 
 
 @pytree
@@ -45,10 +47,24 @@ class Wald:
     df: tuple[int, Array]
 
 
-def read_restrictions(fit: Estimates, matrix: Any, value: Any, name: str) -> tuple[Array, Array, bool]:
+def read_restrictions(
+    fit: Estimates, matrix: Any, value: Any, name: str, names: Sequence[str]
+) -> tuple[Array, Array, bool]:
     """`(r, q)` combinations and their `(r,)` values on the fit's device, and whether a matrix was given."""
     like = fit.solution.coef
     ops, q = fit.ops, like.shape[-1]
+    stated = None
+    if isinstance(matrix, list | tuple) and matrix and all(isinstance(item, str) for item in matrix):
+        matrix, stated = parse_restrictions(", ".join(matrix), names, name)
+    elif isinstance(matrix, str):
+        matrix, stated = parse_restrictions(matrix, names, name)
+        matrix = matrix[0] if len(matrix) == 1 else matrix
+    if stated is not None and stated.any():
+        if np.any(value):
+            raise ValueError(
+                f"{name} has a constant of its own, and value is not zero. Give it in one place."
+            )
+        value = stated
     matrix, value = whole(as_array(matrix, name)), whole(as_array(value, "value"))
     if matrix.ndim not in (1, 2) or matrix.shape[-1] != q or 0 in matrix.shape:
         raise ValueError(

@@ -1,8 +1,30 @@
 """What a fit knows about its model, apart from the numbers."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from anyols._covariance import Covariance
 from anyols._inputs.labels import Levels
+
+
+class Data(NamedTuple):
+    """The arguments that have an entry for each row, as the user gave them."""
+
+    X: Any
+    y: Any = None
+    weights: Any = None
+    by: Any = None
+    absorb: Any = None
+
+
+class Formula(Protocol):
+    """How a fit from `lm` reads a data frame."""
+
+    @property
+    def text(self) -> str: ...
+
+    def read(self, data: Any, given: Data, outcomes: bool, own: bool) -> Data: ...
+
+    def covariance(self, data: Any, covariance: Covariance) -> Covariance: ...
 
 
 class Model(NamedTuple):
@@ -10,7 +32,7 @@ class Model(NamedTuple):
     labels: tuple[Any, ...] | None
     """The column labels of X, if it was a table."""
     outcomes: tuple[Any, ...] | None
-    """The same of y."""
+    """The same of y, or its name."""
     outcome_axis: bool
     result_type: str
     covariance: str
@@ -24,3 +46,8 @@ class Model(NamedTuple):
     """The labels of the last batch axis, if it is one of groups."""
     windows: bool = False
     """Whether the last batch axis is one of rolling windows."""
+    effects: tuple[Levels, ...] = ()
+    """The labels of each absorbed effect."""
+    effect_names: tuple[str, ...] = ()
+    drop_singletons: bool = True
+    formula: Formula | None = None

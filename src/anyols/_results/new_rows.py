@@ -3,31 +3,32 @@
 import dataclasses
 from typing import Any
 
-from anyols._backends import Array
+from anyols._backends import Array, is_device_array
 from anyols._inputs.arrays import as_array, beside
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.host import check_indexes
+from anyols._inputs.labels import label_sets
 from anyols._inputs.problem import align_outcomes, align_weights, read_design
 from anyols._inputs.weights import unwrap
 from anyols._results.estimates import Estimates
-from anyols._results.model import Model
+from anyols._results.model import Data, Model
 from anyols._rows import ArrayRows, spread
 
-NO_OUTCOME: Any = object()
+
+def through_formula(model: Model, data: Data, outcomes: bool, own: bool) -> Data:
+    """`data` as arrays, where the fit is from `lm`. Its `own` rows also bring their weights."""
+    if model.formula is None or hasattr(data.X, "__array_namespace__") or is_device_array(data.X):
+        return data
+    return model.formula.read(data.X, data, outcomes, own)
 
 
 def read_rows(
-    fit: Estimates,
-    model: Model,
-    X: Any,
-    y: Any = NO_OUTCOME,
-    *,
-    weights: Any = None,
-    labels: dict[str, Any] | None = None,
+    fit: Estimates, model: Model, data: Data, outcomes: bool, labels: dict[str, Any] | None = None
 ) -> ArrayRows:
     """The rows on the fit's device. X has the fit's batch axes, or none to serve every problem."""
-    weights, frequency = unwrap(weights)
-    check_indexes(X=X, y=y, weights=weights, **labels or {})
+    X, y, (weights, frequency) = data.X, data.y, unwrap(data.weights)
+    effects = {} if data.absorb is None else label_sets(data.absorb, "absorb")
+    check_indexes(X=X, y=y, weights=weights, by=data.by, **effects, **labels or {})
     like = fit.solution.coef
     X = beside(like, read_design(X, model.labels), "X", "the fit")
     *batch, k, _ = like.shape
@@ -47,10 +48,10 @@ def read_rows(
         raise ValueError(
             f"X has batch axes {given}, but the fit has {tuple(batch)}. Pass the same, or none to serve all."
         )
-    if y is NO_OUTCOME:
+    if not outcomes:
         y = fit.ops.full((*X.shape[:-1], 0), 0, like)
     else:
-        y, _ = align_outcomes(X, as_array(y, "y", model.outcomes))
+        y, _ = align_outcomes(X, as_array(y, "y", model.outcomes if model.outcome_axis else None))
         if y.shape[-1] != k:
             raise ValueError(f"y has {y.shape[-1]} outcomes, but the fit has {k}. Pass the same outcomes.")
     for _ in range(len(batch) - len(given)):
@@ -58,17 +59,15 @@ def read_rows(
     return spread(ArrayRows(X, y, align_weights(X, weights), like.dtype, frequency=frequency))
 
 
-def read_own_rows(
-    fit: Estimates, model: Model, X: Any, y: Any, weights: Any, labels: dict[str, Any]
-) -> ArrayRows:
+def read_own_rows(fit: Estimates, model: Model, data: Data, labels: dict[str, Any]) -> ArrayRows:
     """What should be the rows of the fit, with the same ones dropped."""
     if model.windows:
         raise ValueError(
             "This method is not supported on a rolling fit. Use it on fit[i], with that window's rows."
         )
-    if weights is None and model.weighted:
+    if data.weights is None and model.weighted:
         raise ValueError("weights is None, but the fit is weighted. Pass the same weights.")
-    rows = read_rows(fit, model, X, y, weights=weights, labels=labels)
+    rows = read_rows(fit, model, data, True, labels)
     if rows.length == 0:
         raise ValueError("X has no rows. Pass the fit's own data.")
     return dataclasses.replace(rows, drop_missing=model.drop_missing)

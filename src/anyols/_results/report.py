@@ -1,6 +1,7 @@
 """Put a status into words: the errors and warnings of eager calls, and the notes of a summary."""
 
 import inspect
+import math
 import os
 import warnings
 from collections.abc import Sequence
@@ -17,7 +18,10 @@ _MOST_NAMES = 10
 _REASONS = {
     Status.NOT_FINITE: "The data holds NaN or infinity.",
     Status.NEGATIVE_WEIGHT: "A weight is negative, or a count is not whole.",
-    Status.NO_ROWS: "No rows are left to fit: every row of X and y is missing or has weights of zero.",
+    Status.NO_ROWS: (
+        "No rows are left to fit: every row of X and y is missing, has weights of zero, or is a "
+        "singleton of absorb."
+    ),
     Status.ILL_CONDITIONED: (
         'X is too ill-conditioned for method="normal", which would lose more than half the digits. '
         'Use method="auto" or method="qr".'
@@ -58,8 +62,9 @@ _REASONS = {
         "No two rows of a series are within the lags of each other, so the errors are those of HC0. "
         "Round time to a regular period, or leave it out to take rows in order."
     ),
+    Status.NOT_CONVERGED: "The fixed effects did not converge.",
     Status.SHORT_WINDOW: "The window has fewer than min_nobs rows.",
-    Status.CONSTANT_OUTCOME: "y is constant, so R-squared is NaN.",
+    Status.CONSTANT_OUTCOME: "y is constant, or is so within absorbed effects, and its R-squared is NaN.",
 }
 
 _UNDEFINED = {
@@ -77,24 +82,25 @@ _UNDEFINED = {
 }
 
 
-def explain(status: Status, columns: np.ndarray, names: Sequence[str], intercept: bool) -> dict[type, str]:
+def explain(status: Status, columns: np.ndarray, names: Sequence[str], fit: Estimates) -> dict[type, str]:
     """A message for each kind of warning that `status` calls for. `columns` is the status of each column."""
     messages = {
-        RankWarning: " ".join(_about_columns(columns, names, intercept)),
+        RankWarning: " ".join(_about_columns(columns, names, fit)),
         InferenceWarning: " ".join(reason for bit, reason in _REASONS.items() if bit in status),
     }
     return {category: message for category, message in messages.items() if message}
 
 
-def _about_columns(columns: np.ndarray, names: Sequence[str], intercept: bool) -> list[str]:
+def _about_columns(columns: np.ndarray, names: Sequence[str], fit: Estimates) -> list[str]:
     def having(bit: Status) -> np.ndarray:
         return columns & int(bit) != 0
 
     aliased, constant = having(Status.ALIASED), having(Status.CONSTANT_COLUMN)
     offset = having(Status.LARGE_OFFSET)
-    remedy = "Remove such a column: the intercept does its job." if intercept else "Remove such a column."
+    remedy = "Remove such a column: the intercept does its job." if fit.intercept else "Remove such a column."
+    others = "earlier columns" if fit.absorbed is None else "the absorbed effects or earlier columns"
     sentences = (
-        (aliased & ~constant & ~offset, "Collinear with earlier columns, and dropped (coefficient NaN): {}."),
+        (aliased & ~constant & ~offset, f"Collinear with {others}, and dropped (coefficient NaN): {{}}."),
         (aliased & constant, "Constant, and dropped (coefficient NaN): {}. " + remedy),
         (
             offset,
@@ -135,8 +141,15 @@ def report(fit: Estimates, status: np.ndarray, names: Sequence[str], columns: bo
     if not status.any():
         return
     union = Status(int(np.bitwise_or.reduce(status, axis=None)))
-    each = fit.ops.to_host(fit.solution.column_status).reshape(-1, len(names))
-    messages = explain(union, np.bitwise_or.reduce(each) * columns, names, fit.intercept)
+    if union & Status.NOT_CONVERGED:
+        raise ValueError(
+            "The fixed effects did not converge: the relative residual is still "
+            f"{fit.ops.to_host(fit.absorbed.error).max():.1e}. "
+            "Use float64, or absorb fewer effects and put the dummies of the smallest in X."
+        )
+    each = fit.ops.to_host(fit.solution.column_status)
+    each = each.reshape(math.prod(each.shape[:-1]), len(names))
+    messages = explain(union, np.bitwise_or.reduce(each) * columns, names, fit)
     if (status & int(NO_COVARIANCE)).all() or union & Status.BAD_LABELS:
         raise_on_failure(union & NO_COVARIANCE)
     if status.size == 1 and status.ndim == 1:

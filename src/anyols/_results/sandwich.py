@@ -67,6 +67,8 @@ def slope_effects(fit: Estimates) -> Array:
 
 
 def slope_count(fit: Estimates) -> Array:
+    if fit.absorbed is not None:
+        return fit.real(fit.ops.xp.count_nonzero(~fit.aliased, axis=-1))
     return fit.real(fit.rank) - int(fit.intercept)
 
 

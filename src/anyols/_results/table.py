@@ -1,7 +1,8 @@
-"""Tables as text and as HTML."""
+"""Tables as text, HTML and LaTeX."""
 
 import html
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +14,8 @@ class Section(NamedTuple):
     title: str
     grid: Sequence[Sequence[str]]
     notes: Sequence[str]
+    footer: int | None = None
+    """The row of the grid above which there is a second rule."""
 
 
 class Table(str):
@@ -35,6 +38,10 @@ class Table(str):
         """The table as an HTML fragment."""
         return "\n".join(map(_as_html, self.sections))
 
+    def to_latex(self) -> str:
+        """The table as `tabular` environments, which need the booktabs package."""
+        return "\n\n".join(map(_as_latex, self.sections))
+
     _repr_html_ = to_html
 
 
@@ -52,8 +59,9 @@ def _as_text(section: Section) -> str:
         lines.append("  ".join(cells).rstrip())
     if lines:
         rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-        lines = [lines[0], rule, *lines[1:], rule]
-    return "\n".join([_printable(section.title), *lines, *map(_printable, section.notes)])
+        footer = section.footer or len(lines)
+        lines = [lines[0], rule, *lines[1:footer], *[rule] * bool(section.footer), *lines[footer:], rule]
+    return "\n".join([*filter(None, [_printable(section.title)]), *lines, *map(_printable, section.notes)])
 
 
 def _printable(text: str) -> str:
@@ -65,16 +73,57 @@ def _width(text: str) -> int:
 
 
 def _as_html(section: Section) -> str:
-    def row(cells: Sequence[str], tag: str) -> str:
+    def row(cells: Sequence[str], tag: str, ruled: bool = False) -> str:
         first = f'<th style="text-align:left">{html.escape(cells[0])}</th>'
         rest = (f'<{tag} style="text-align:right">{html.escape(cell)}</{tag}>' for cell in cells[1:])
-        return f"<tr>{first}{''.join(rest)}</tr>"
+        return ('<tr style="border-top:1px solid">' if ruled else "<tr>") + f"{first}{''.join(rest)}</tr>"
 
-    parts = [f"<p><strong>{html.escape(section.title)}</strong></p>"]
+    parts = [f"<p><strong>{html.escape(section.title)}</strong></p>"] * bool(section.title)
     if section.grid:
-        body = "".join(row(cells, "td") for cells in section.grid[1:])
+        body = "".join(row(cells, "td", i == section.footer) for i, cells in enumerate(section.grid) if i)
         parts.append(f"<table><thead>{row(section.grid[0], 'th')}</thead><tbody>{body}</tbody></table>")
     if section.notes:
         parts.append(f"<p>{'<br>'.join(map(html.escape, section.notes))}</p>")
     # These classes keep notebooks from reading dollar signs in names as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "[": "{[}",  # these two would be read as options of the line break before them
+    "*": "{*}",
+    "-": "{-}",
+}
+
+
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(c, c) for c in _printable(text))
+
+
+def _latex_figure(text: str) -> str:
+    """A number gets a true minus sign and raised stars."""
+    if found := re.fullmatch(r"(-?)([\d.]+(?:e[+-]\d+)?)(\**)", text):
+        sign, digits, stars = found.groups()
+        return "$-$" * len(sign) + digits + f"$^{{{stars}}}$" * bool(stars)
+    return _latex(text)
+
+
+def _as_latex(section: Section) -> str:
+    width = len(section.grid[0]) if section.grid else 1
+    lines = [rf"\begin{{tabular}}{{l{'r' * (width - 1)}}}"]
+    lines += [rf"\multicolumn{{{width}}}{{l}}{{{_latex(section.title)}}} \\"] * bool(section.title)
+    lines.append(r"\toprule")
+    for i, (label, *cells) in enumerate(section.grid):
+        lines += [r"\midrule"] * (i in (1, section.footer))
+        lines.append(" & ".join([_latex(label), *map(_latex_figure if i else _latex, cells)]) + r" \\")
+    lines.append(r"\bottomrule")
+    lines += [rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {_latex(note)}}} \\" for note in section.notes]
+    # After a line break or a rule, a bracket that opens a row would be read as an option.
+    return "\n".join("{}" + line if line.startswith("(") else line for line in [*lines, r"\end{tabular}"])

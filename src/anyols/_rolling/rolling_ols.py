@@ -12,6 +12,7 @@ from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.labels import Codes
 from anyols._inputs.options import Options, check_count
 from anyols._results import Estimates, Fit, sandwich
+from anyols._results.model import Data
 from anyols._results.report import warn
 from anyols._rolling import running, windows
 from anyols._rows import ArrayRows, amend, as_outcomes
@@ -68,7 +69,7 @@ def rolling_ols(
         )
     with backend_of(X).scope(X):
         task = prepare(
-            X, y, weights, covariance, by, Options.checked(intercept, method, precision, missing, names)
+            Data(X, y, weights, by), covariance, Options.checked(intercept, method, precision, missing, names)
         )
         task = task._replace(rows=task.rows.gathered("rolling_ols"))
         rows, ops = task.rows, task.rows.ops

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from anyols._backends import Array, Backend, backend_of, pytree, static
+from anyols._backends import Array, Backend, backend_of, map_leaves, pytree, static
 from anyols._rows.ordering import take_last
 from anyols._rows.source import Block
 
@@ -111,6 +111,9 @@ class ArrayRows:
     def originals(self, nobs: Array) -> tuple["ArrayRows", Array]:
         return self, nobs
 
+    def inherited_blur(self) -> tuple[Array, Array] | None:
+        return None
+
     # What `ShardedRows` does otherwise
 
     @property
@@ -141,17 +144,25 @@ class ArrayRows:
         wanted = min(max(16, n // 8), max(_SAMPLE_ROWS, self.X.shape[-1]))
         # An odd stride is less likely to keep step with the seasons of a panel.
         every = slice(None, None, n // wanted | 1)
-        if self.index is not None:
-            return self._gather(self.index[..., every], 0)
-        weights = None if self.weights is None else self.weights[..., every]
-        return self._screen(self.X[..., every, :], self.y[..., every, :], weights, 0)
+        return self._read(lambda array, axis: array[(..., every, *[slice(None)] * (-1 - axis))], 0)
 
     def block(self, start: Any, size: int) -> Block:
-        rows = self.ops.slice_rows
+        return self._read(lambda array, axis: self.ops.slice_rows(array, start, size, axis), start)
+
+    def _read(self, cut: Callable[[Array, int], Array], start: Any) -> Block:
         if self.index is not None:
-            return self._gather(rows(self.index, start, size, -1), start)
-        weights = None if self.weights is None else rows(self.weights, start, size, -1)
-        return self._screen(rows(self.X, start, size, -2), rows(self.y, start, size, -2), weights, start)
+            index, xp = cut(self.index, -1), self.ops.xp
+            return self._adjusted(
+                self._gather(index, start), lambda ids: xp.take(ids, xp.where(index < 0, 0, index))
+            )
+        weights = None if self.weights is None else cut(self.weights, -1)
+        return self._adjusted(
+            self._screen(cut(self.X, -2), cut(self.y, -2), weights, start), lambda ids: cut(ids, -1)
+        )
+
+    def _adjusted(self, block: Block, pick: Callable[[Array], Array]) -> Block:
+        """`pick` gives the block's part of a vector with an entry for each row."""
+        return block
 
     def sweep(
         self,
@@ -167,9 +178,22 @@ class ArrayRows:
         fused = fusable and self.fused
         # A block with few rows costs more in its p × p result than in its products.
         plan = self._plan(outputs, 2 * self.X.shape[-1] + 2 * halo, self.length - 2 * halo, fused)
-        return ops.reduce_blocks(
-            lambda start, size: step(ops, self.block(start, size + 2 * halo), *arguments), merge, *plan
+        # Most data is complete, and a missing value spoils the sums. So blocks are screened once one has.
+        hopeful = (
+            [dataclasses.replace(self, drop_missing=False)]
+            if fusable and self.drop_missing and not self.traced
+            else []
         )
+
+        def one(start: Any, size: int) -> T:
+            for unscreened in hopeful[:]:
+                result = step(ops, unscreened.block(start, size), *arguments)
+                if not ops.may_hold(_spoilt(ops, result)):
+                    return result
+                hopeful.clear()
+            return step(ops, self.block(start, size + 2 * halo), *arguments)
+
+        return ops.reduce_blocks(one, merge, *plan)
 
     def map(self, step: Callable[..., T], *arguments: Any, outputs: int = 0) -> T:
         """Join `step(ops, block, *arguments)` along its last axis. It makes `outputs` values of a row."""
@@ -201,6 +225,13 @@ class ArrayRows:
         if ids.ndim == 1:
             return xp.reshape(table, (*batch, -1, count))
         return xp.moveaxis(xp.reshape(table, (-1, *batch, count)), 0, -2)
+
+    def own_weights(self) -> Array | None:
+        """The weights that blocks have, `(..., n)`, or None if they are known to be all one."""
+        if self.weights is None and not self.drop_missing:
+            return None
+        weights = self.map(lambda _, block: block.weights)
+        return weights if self.ops.may_hold(weights != 1) else None
 
     def used(self) -> Array | None:
         """Which rows count, `(..., n)`, or None if all do."""
@@ -267,6 +298,12 @@ class ArrayRows:
                     missing, invalid = missing | nan, invalid | infinite
             weights = xp.where(missing & ~invalid, 0.0, weights)
         return Block(X, y, weights, start, self.frequency)
+
+
+def _spoilt(ops: Backend, sums: Any) -> Array:
+    totals: list[Array] = []
+    map_leaves(lambda part: totals.append(ops.cast(ops.xp.sum(part), ops.widest("float", part))), sums)
+    return ops.xp.isnan(sum(totals[1:], totals[0]))
 
 
 def _count_partial_rows(ops: Backend, block: Block) -> Array:

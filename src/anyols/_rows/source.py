@@ -36,6 +36,9 @@ class Rows(Protocol):
     def originals(self, nobs: Array) -> "tuple[Rows, Array] | None":
         """The rows as they were given and their count, where these `nobs` only stand for them."""
 
+    def inherited_blur(self) -> tuple[Array, Array] | None:
+        """The lengths of the errors that the columns of X and of y have from earlier work, if any."""
+
     def sweep(
         self,
         step: Callable[..., T],

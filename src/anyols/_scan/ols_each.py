@@ -14,6 +14,7 @@ from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.host import check_indexes, column_labels, whole
 from anyols._inputs.options import Options, check_flag
 from anyols._inputs.weights import unwrap
+from anyols._results.model import Data
 from anyols._results.report import raise_on_failure, report, warn
 from anyols._rows import ArrayRows, amend, at_positions
 from anyols._scan import partialling
@@ -83,7 +84,7 @@ def ols_each(
         options = Options.checked(
             intercept, method, precision, missing, None if empty else column_labels(covariates)
         )
-        task = prepare(X, y, weights, covariance, None, options)
+        task = prepare(Data(X, y, weights), covariance, options)
         task = task._replace(rows=task.rows.gathered("ols_each"))
         eps = storage_eps(given, task.rows.eps)
         eps = eps * (X.shape[-1] // len(eps)) + storage_eps(G, task.rows.eps)

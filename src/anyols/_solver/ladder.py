@@ -54,8 +54,13 @@ def solve(rows: Rows, settings: Settings) -> Solution:
 def _first_rung(rows: Rows, *, settings: Settings) -> tuple[Solution, Array, _FirstPass]:
     shift = conditioning.guess_shift(rows)
     first = _FirstPass(shift, *rows.sweep(passes.shifted_gram, shift, fusable=True))
-    harmless = tolerances(rows.ops, rows.dtype).harmless
-    return *normal_equations(rows.ops, *first, settings=settings, most_growth=harmless), first
+    tol = tolerances(rows.ops, rows.dtype)
+    solution, doubtful = normal_equations(rows.ops, *first, settings=settings, most_growth=tol.harmless)
+    if blur := rows.inherited_blur():
+        xp, margin = rows.ops.xp, 2 / tol.cancellation**0.5
+        lengths = xp.concat([xp.linalg.diagonal(first.gram.xx)[..., 1:], first.gram.yy], axis=-1) ** 0.5
+        doubtful = doubtful | xp.any(lengths <= margin * xp.concat(blur, axis=-1), axis=-1)
+    return solution, doubtful, first
 
 
 @compiled
@@ -73,6 +78,12 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
     root_weight = xp.sqrt(moments.gram.xx[..., 0, :1]) * moments.x_unit[..., :1]
     moments, x, y = _model_moments(ops, moments, root_weight, settings.intercept)
     shift, known = moments.shift, rank.resolution(ops, x, settings)
+    y_blur = rank.blur(ops, y, settings.y_eps, x.raw.shape[-1])
+    if inherited := rows.inherited_blur():
+        known, y_blur = (
+            known._replace(blur=xp.maximum(known.blur, inherited[0])),
+            xp.maximum(y_blur, inherited[1]),
+        )
 
     estimate, _, unsettled, rounds = _cholesky_qr(rows, moments, known, y, status == 0, settings)
     status = status | flag(ops, unsettled, Status.OUT_OF_RANGE)
@@ -100,7 +111,7 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
             inexact, lambda: refine(source, estimate, shift, x, y, root_weight, count), (estimate, coef)
         )
 
-    return _conclude(ops, estimate, coef, shift, first.tally, x, y, known, status, settings=settings)
+    return _conclude(ops, estimate, coef, shift, first.tally, x, y, known, y_blur, status)
 
 
 @compiled
@@ -113,15 +124,14 @@ def _conclude(
     x: Norms,
     y: Norms,
     known: rank.Resolution,
+    y_blur: Array,
     status: Array,
-    *,
-    settings: Settings,
 ) -> Solution:
     xp, nobs, alive = ops.xp, tally.nobs, status == 0
     columns = rank.column_status(ops, estimate.basis, ~estimate.kept, x, known)
     columns = xp.where(alive[..., None], columns, 0)
     kept = ops.cast(xp.count_nonzero(estimate.kept & alive[..., None], axis=-1), nobs.dtype)
-    verdict = _verdict(ops, estimate, columns, known, y, nobs <= kept, settings)
+    verdict = _verdict(ops, estimate, columns, known, y, y_blur, nobs <= kept)
     status = xp.where(alive[..., None], verdict, status[..., None])
     results = (estimate.basis, estimate.beta, coef, estimate.residual_norm)
     results = ops.select(alive, results, tuple(xp.full_like(part, math.nan) for part in results))
@@ -199,18 +209,17 @@ def _verdict(
     columns: Array,
     known: rank.Resolution,
     y: Norms,
+    y_blur: Array,
     saturated: Array,
-    settings: Settings,
 ) -> Array:
     """The status of each outcome. A fit is perfect by the test that finds a column aliased."""
     xp = ops.xp
-    own = rank.blur(ops, y, settings.y_eps, columns.shape[-1])
-    rounding = xp.hypot(own, ops.norm(estimate.beta * known.blur[..., None, :]))
+    rounding = xp.hypot(y_blur, ops.norm(estimate.beta * known.blur[..., None, :]))
     saturated = saturated[..., None]
     status = (
         flag(ops, saturated, Status.NO_DEGREES_OF_FREEDOM)
         | flag(ops, ~saturated & (estimate.residual_norm <= rounding), Status.PERFECT_FIT)
-        | flag(ops, y.centred <= own, Status.CONSTANT_OUTCOME)
+        | flag(ops, y.centred <= y_blur, Status.CONSTANT_OUTCOME)
     )
     for bit in (Status.ALIASED, Status.NEARLY_COLLINEAR, Status.CONSTANT_COLUMN, Status.LARGE_OFFSET):
         status = status | xp.max(columns & int(bit), axis=-1, keepdims=True)

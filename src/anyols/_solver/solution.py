@@ -8,6 +8,23 @@ from anyols._solver.passes import Shift, Tally
 from anyols._status import FAILED, Status
 
 
+class Absorbed(NamedTuple):
+    """Fixed effects. A fitted value is y_origin + (x - x_origin)·beta plus the effects of its levels.
+
+    The first axis is the outcomes', or has length one.
+    """
+
+    x_origin: Array  # (1, p)
+    y_origin: Array  # (k,)
+    effects: tuple[Array, ...]  # (k, levels), NaN for a level with no row in use
+    components: tuple[Array, ...] | None
+    """The connected component of each level of the first two effects."""
+    y_norm: Array  # (k,) of the outcome about its mean
+    singletons: Array
+    error: Array
+    """What the iterations left in the projected columns, as a share of their spread."""
+
+
 class Solution(NamedTuple):
     """A fit of `y - y_shift` on the design A = [1, X - x_shift], or of y on A = X without an intercept.
 
@@ -29,6 +46,8 @@ class Solution(NamedTuple):
     log_weight: Array  # (...) sum of the logs of the weights
     column_status: Array  # (..., q)
     status: Array  # (...)
+    absorbed: Absorbed | None = None
+    """With it, the columns above are those after the projection, and the rank counts the dummies too."""
 
 
 def assemble(

@@ -187,6 +187,9 @@ class Points:
     def originals(self, nobs: Array) -> tuple[Rows, Array] | None:
         return None if self.source is None else (self.source, self.nobs)
 
+    def inherited_blur(self) -> None:
+        return None
+
     def sweep(self, step: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """The solver's passes all take their shift first."""
         shift = Shift(*(given - own for given, own in zip(arguments[0], self.origin, strict=True)))

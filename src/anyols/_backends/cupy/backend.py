@@ -75,8 +75,31 @@ class CuPyBackend(FusedPasses):
         return max(2**29, min(2**31, total // 16))
 
     def add_at(self, table: Array, ids: Array, values: Array) -> Array:
-        cupy.add.at(table, (slice(None), ids), values)
+        if launch.enabled():
+            products.add_at(table.mT, ids, None, None, values.mT)
+        else:
+            cupy.add.at(table, (slice(None), ids), values)
         return table
+
+    def max_at(self, table: Array, ids: Array, values: Array) -> Array:
+        table = table.astype(np.int64)
+        if launch.enabled():
+            products.raise_to(ids, values, table)
+        else:  # CuPy has this for 32 bits only
+            narrow = table.astype(np.int32)
+            cupy.maximum.at(narrow, ids, values.astype(np.int32))
+            table[...] = narrow
+        return table
+
+    def gather_and_sum(
+        self, targets: Array, sources: Array, values: Array, dense: Array, count: int
+    ) -> Array:
+        if not launch.enabled():
+            return super().gather_and_sum(targets, sources, values, dense, count)
+        return products.add_at(self.full((count, dense.shape[1]), 0, dense), targets, sources, values, dense)
+
+    def column_dot(self, a: Array, b: Array) -> Array:
+        return self.dot(a.mT, b.mT) if launch.enabled() else super().column_dot(a, b)
 
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
         if labels.dtype.kind in "iu" and labels.size:

@@ -10,6 +10,7 @@ from anyols._backends.frames import Array
 
 _THREADS = 2**17
 _SHORT = 64
+_RUN = 8
 _SMALL_WORK = 2**24
 
 # The arguments are references into the arrays, so a thread can walk on from the entry that it is given.
@@ -48,6 +49,53 @@ subtract_where_weighted = cupy.ElementwiseKernel(
     "centred = weight == 0 ? T(0) : T(value) - shift",
     "anyols_centre",
 )
+
+
+# A thread takes a run of entries in one column, and adds to the table when the target changes.
+_scatter = cupy.ElementwiseKernel(
+    "raw I targets, raw J sources, raw T values, T first, int64 step, int64 length, bool plain, "
+    "int64 copies, "
+    "int64 columns, int64 copy_step, int64 row_step, int64 column_step",
+    "raw T table",
+    f"""
+    const long long run = i / columns, start = run * {_RUN}, end = min(start + {_RUN}, length);
+    T* column = &table[0] + run % copies * copy_step + i % columns * column_step;
+    T sum = 0;
+    for (long long e = start; e < end; e++) {{
+        sum += plain ? (&first)[e * step] : values[e] * (&first)[sources[e] * step];
+        if (e + 1 < end && targets[e + 1] == targets[e]) continue;
+        atomicAdd(column + targets[e] * row_step, sum);
+        sum = 0;
+    }}
+    """,
+    "anyols_scatter",
+)
+
+raise_to = cupy.ElementwiseKernel(
+    "I at, J value",
+    "raw int64 table",
+    "if (table[at] < value) atomicMax(&table[at], (long long)value)",
+    "anyols_max",
+)
+
+
+def add_at(table: Array, targets: Array, sources: Array | None, values: Array | None, dense: Array) -> Array:
+    """Add rows of `dense` to the rows `targets` of `table`: its own in order, or `values` times `sources`."""
+    length, columns, plain = len(targets), dense.shape[1], sources is None
+    if length == 0:
+        return table
+    # Threads would queue for the few entries of one small table.
+    copies = max(1, min(_THREADS // table.size, length // (16 * len(table))))
+    into = table[None] if copies == 1 else cupy.zeros((copies, *table.shape), table.dtype)
+    first = cupy.broadcast_to(dense[:1], (-(-length // _RUN), columns))
+    entries = (targets, targets, dense) if plain else (targets, sources, values)
+    steps = (stride // into.itemsize for stride in into.strides)
+    _scatter(
+        *entries, first, dense.strides[0] // dense.itemsize, length, plain, copies, columns, *steps, into
+    )
+    if copies > 1:
+        table += into.sum(axis=0)
+    return table
 
 
 def inner(a: Array, b: Array) -> Array:

@@ -140,6 +140,9 @@ class JaxBackend(FusedPasses):
         starts, last = block_starts(rows, size)
         return lax.scan(jax.checkpoint(accumulate), sums(last, rows - last), starts)[0].T
 
+    def max_at(self, table: Array, ids: Array, values: Array) -> Array:
+        return table.at[ids].max(values)
+
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
         if jax.default_backend() != "cpu":
             return super().unique_inverse(labels)

@@ -78,6 +78,10 @@ class NumPyBackend(BlockProducts, LabelOperations):
         with parallel_map(_workers(len(items))) as apply:
             yield from apply(function, items)
 
+    def together(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        with parallel_map(len(items)) as apply:
+            return list(apply(function, items))
+
     def reduce_blocks(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
         if rows <= size:
             return step(0, rows)
@@ -114,6 +118,9 @@ class NumPyBackend(BlockProducts, LabelOperations):
 
     def dot(self, a: Array, b: Array) -> Array:
         return np.vecdot(a, b)
+
+    def column_dot(self, a: Array, b: Array) -> Array:
+        return np.einsum("ij,ij->j", a, b)
 
     def factor(self, gram: Array) -> tuple[Array, Array]:
         return small.factor(gram) if gram.ndim > 2 and small.suits(gram) else super().factor(gram)

@@ -4,6 +4,7 @@ import numpy as np
 
 from anyols._backends.frames import Array
 from anyols._backends.portable import Backend, BlockStep
+from anyols._backends.sparse import Sparse
 
 _FEW_KEYS = 2**15
 
@@ -18,6 +19,16 @@ class LabelOperations(Backend):
         for sums, row in zip(table, values, strict=True):
             np.add.at(sums, ids, row)
         return table
+
+    def max_at(self, table: Array, ids: Array, values: Array) -> Array:
+        table = table.copy()
+        np.maximum.at(table, ids, values)
+        return table
+
+    def sparse(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
+        from anyols._backends.numpy.sparse import CompressedRows
+
+        return CompressedRows.of(self, rows, columns, values, shape)
 
     def take_rows(self, array: Array, index: Array) -> Array:
         # take is the faster, but would first copy the whole of any other layout.
@@ -52,7 +63,7 @@ class LabelOperations(Backend):
 
 
 def _sum_by(ids: Array, values: Array, count: int) -> Array:
-    if len(values) > len(ids) // 256:
+    if len(values) > max(1, len(ids) // 256):
         from scipy import sparse
 
         indicator = sparse.csc_array(

@@ -10,7 +10,7 @@ _FEWEST = 16
 
 def suits(matrices: Array) -> bool:
     q = matrices.shape[-1]
-    return q <= _LARGEST and matrices.size >= _FEWEST * q * q
+    return 0 < q <= _LARGEST and matrices.size >= _FEWEST * q * q
 
 
 def batch_last(matrices: Array) -> Array:

@@ -1,0 +1,65 @@
+"""Worker, firm and year effects, with errors clustered by worker."""
+
+import functools
+import shutil
+
+import numpy as np
+
+import anyols
+from benchmarks.fixest import fixest
+from benchmarks.harness import Case, installed, once
+from benchmarks.solver import fit, regression
+
+YEARS = 10
+
+
+def labels(n, design):
+    """Ten years of each worker, and a firm for every 23 workers."""
+    rng, (worker, year), firms = np.random.default_rng(0), np.divmod(np.arange(n), YEARS), n // 230
+    if design == "well connected":
+        return worker, rng.integers(0, firms, n), year
+    home, moved = rng.integers(0, firms, n // YEARS + 1), rng.random(n // YEARS + 1) < 0.1
+    steps = rng.integers(1, firms if design == "few movers" else 6, len(home))
+    after = year >= rng.integers(1, YEARS, len(home))[worker]
+    return worker, (home[worker] + (moved * steps)[worker] * after) % firms, year
+
+
+def absorbed(backend, n, p, count, design):
+    xp, on_host = backend.xp, labels(n, design)[:count]
+    X, y = regression(backend, n, p)
+    effects = [xp.asarray(ids) for ids in on_host]
+    shared = sum(xp.cos(ids * 1.0) for ids in effects)
+    X, y = X + shared[:, None], y + shared
+    case = Case(
+        lambda: fit(X, y, absorb=effects, cov=anyols.Cluster(effects[0])), {}, nbytes=X.nbytes + y.nbytes
+    )
+    case.tolerance = 1e-3  # the peers count one component, and stop early
+    right = "| " + " + ".join(f"id{j + 1}" for j in range(count))
+    if backend.name == "numpy" and shutil.which("Rscript"):
+        case.self_timed["R fixest"] = lambda: fixest(X, y, on_host, right, "~id1")
+    if backend.name == "numpy" and installed("pyfixest"):
+        import pandas as pd
+        import pyfixest
+
+        def peer():
+            columns = {f"x{j}": X[:, j] for j in range(p)}
+            frame = pd.DataFrame(columns | {"y": y} | {f"id{j + 1}": ids for j, ids in enumerate(on_host)})
+            run = functools.partial(
+                pyfixest.feols, f"y ~ {' + '.join(columns)} {right}", vcov={"CRV1": "id1"}
+            )
+            run(frame[:2000])
+            seconds, result = once(backend, lambda: run(frame))
+            return seconds, (result.coef().to_numpy(), result.se().to_numpy())
+
+        case.self_timed["pyfixest"] = peer
+    return case
+
+
+def cases(backend, scale):
+    for n in (int(1e6 * scale), int(1e7 * scale)):
+        for design in ("well connected", "few movers", "few movers, to nearby firms"):
+            for count in (2, 3):
+                yield (
+                    f"{n:,} × 10, {count} effects, {design}",
+                    functools.partial(absorbed, backend, n, 10, count, design),
+                )

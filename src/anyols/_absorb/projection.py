@@ -1,0 +1,198 @@
+"""Solve DᵀWD·α = DᵀWZ for the dummies D, by work on the levels and their links alone.
+
+The effect with the most levels is eliminated exactly. Conjugate gradients solve what is left, the Schur
+complement S. Its diagonal is the preconditioner, which already discounts workers who never move. If that is
+slow, as on a chain of firms, an exact solve on a coarse version of the levels is added to it.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from anyols._absorb.levels import Links
+from anyols._backends import Array, Backend
+from anyols._masks import positive
+from anyols._solver.settings import tolerances
+
+MOST_ITERATIONS = 10_000
+_PLAIN_ITERATIONS = 14
+_COARSE_LEVELS = 512
+_MOST_HOPS = 300
+
+
+def accuracy(ops: Backend, dtype: object) -> float:
+    """The error left in a projected column, as a share of its spread."""
+    return min(10 * tolerances(ops, dtype).target, 1e-5)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Schur:
+    """Its vectors are the levels of the remaining effects, end to end, by the columns of the data."""
+
+    ops: Backend
+    links: Links
+
+    @property
+    def first(self) -> int:
+        return self.links.order[0]
+
+    @property
+    def spans(self) -> dict[int, slice]:
+        rest = self.links.order[1:]
+        ends = [0, *itertools.accumulate(self.links.totals[j].shape[0] for j in rest)]
+        return {j: slice(start, end) for j, start, end in zip(rest, ends, ends[1:], strict=False)}
+
+    def means(self, sums: Array) -> Array:
+        """Sums over the levels of the eliminated effect, as means."""
+        return sums / positive(self.ops, self.links.totals[self.first])[:, None]
+
+    def forward(self, vectors: Array) -> Array:
+        """Their sums over each level of the eliminated effect."""
+        first, *others = (
+            self.links.pairs[self.first, j].times(vectors[span, :]) for j, span in self.spans.items()
+        )
+        for other in others:
+            first += other
+        return first
+
+    def back(self, values: Array) -> Array:
+        return self.ops.xp.concat(
+            [self.links.pairs[self.first, j].transposed_times(values) for j in self.spans]
+        )
+
+    def times(self, vectors: Array) -> Array:
+        parts = {j: vectors[span, :] for j, span in self.spans.items()}
+        products = {j: part * self.links.totals[j][:, None] for j, part in parts.items()}
+        for i, j in itertools.combinations(parts, 2):
+            products[i] += self.links.pairs[i, j].times(parts[j])
+            products[j] += self.links.pairs[i, j].transposed_times(parts[i])
+        return self.ops.xp.concat(list(products.values())) - self.back(self.means(self.forward(vectors)))
+
+    def inverse_diagonal(self) -> Array:
+        """Zero for a level that the eliminated effect explains."""
+        ops, xp, parts = self.ops, self.ops.xp, []
+        for j in self.spans:
+            rows, columns, values = self.links.pairs[self.first, j].triplets
+            whole, total = positive(ops, xp.take(self.links.totals[self.first], rows)), self.links.totals[j]
+            diagonal = ops.sum_at(columns, (values * (1 - values / whole))[None, :], total.shape[0])[0, :]
+            real = diagonal > total * tolerances(ops, total.dtype).pivot
+            parts.append(xp.where(real, 1 / positive(ops, diagonal), 0.0))
+        return xp.concat(parts)[:, None]
+
+
+class _State(NamedTuple):
+    solution: Array
+    residual: Array
+    direction: Array
+    size: Array
+    """The residual's squared length, through the preconditioner."""
+    error: Array
+    steps: Array
+
+
+def solve_effects(ops: Backend, links: Links, sums: list[Array]) -> tuple[list[Array], Array]:
+    """α for each effect, from sums by level of columns of length one; and the error left in each."""
+    xp, schur = ops.xp, _Schur(ops, links)
+    first = sums[schur.first]
+    if len(sums) == 1:
+        return [schur.means(first)], xp.zeros_like(first[0, :])
+    right = xp.concat([sums[j] for j in schur.spans]) - schur.back(schur.means(first))
+    inverse, target = schur.inverse_diagonal(), accuracy(ops, right.dtype)
+    solved = _conjugate_gradients(
+        schur, lambda r: r * inverse, xp.zeros_like(right), right, _PLAIN_ITERATIONS
+    )
+
+    def with_coarse_levels() -> _State:
+        coarse = _coarse_solve(schur, inverse[:, 0] > 0)
+        return _conjugate_gradients(schur, lambda r: r * inverse + coarse(r), *solved[:2], MOST_ITERATIONS)
+
+    solution, *_, error, _ = ops.when(xp.any(solved.error > target), with_coarse_levels, solved)
+    effects = {j: solution[span, :] for j, span in schur.spans.items()}
+    effects[schur.first] = schur.means(first - schur.forward(solution))
+    return [effects[j] for j in range(len(sums))], error
+
+
+def _conjugate_gradients(
+    schur: _Schur, precondition: Callable[[Array], Array], solution: Array, residual: Array, limit: int
+) -> _State:
+    """Every column at once, each with its own steps. One that has converged stands still."""
+    ops, xp, target = schur.ops, schur.ops.xp, accuracy(schur.ops, residual.dtype)
+
+    def advance(state: _State) -> _State:
+        active, image = state.error > target, schur.times(state.direction)
+        curvature = ops.column_dot(state.direction, image)
+        step = xp.where(active & (curvature > 0), state.size / positive(ops, curvature), 0.0)
+        residual = state.residual - image * step
+        search = precondition(residual)
+        size, steps = ops.column_dot(residual, search), state.steps + 1
+        direction = search + state.direction * xp.where(active, size / positive(ops, state.size), 0.0)
+        # The error exceeds the residual by the root of the condition number, which the steps so far measure.
+        error = xp.where(active, xp.sqrt(xp.abs(size)) * (1 + steps / 10), state.error)
+        return _State(state.solution + state.direction * step, residual, direction, size, error, steps)
+
+    search = precondition(residual)
+    size = ops.column_dot(residual, search)
+    start = _State(solution, residual, search, size, xp.sqrt(xp.abs(size)), ops.full((), 0, size))
+    return ops.loop(lambda state: xp.any(state.error > target), advance, start, limit)
+
+
+def _coarse_solve(schur: _Schur, free: Array) -> Callable[[Array], Array]:
+    """The exact inverse of S among vectors that are constant on neighbourhoods of the levels."""
+    ops, xp, links = schur.ops, schur.ops.xp, schur.links
+    cells, count = {}, 0
+    for j, span in schur.spans.items():
+        own, size = _neighbourhoods(schur, j, free[span])
+        cells[j], count = xp.where(own < 0, -1, own + count), count + size
+    cell = xp.concat(list(cells.values()))
+    inside, cell = ops.cast(cell >= 0, links.totals[0].dtype), xp.where(cell < 0, 0, cell)
+
+    def coarsened(i: int, j: int) -> tuple[Array, Array, Array]:
+        rows, columns, values = links.pairs[i, j].triplets
+        columns = columns + schur.spans[j].start
+        return rows, xp.take(cell, columns), values * xp.take(inside, columns)
+
+    totals = ops.sum_at(cell, (xp.concat([links.totals[j] for j in cells]) * inside)[None, :], count)[0, :]
+    matrix, eliminated = ops.eye(count, totals) * totals, links.totals[schur.first]
+    for i, j in itertools.combinations(cells, 2):
+        rows, columns, values = coarsened(i, j)
+        rows = rows + schur.spans[i].start
+        sums = ops.sum_at(
+            xp.take(cell, rows) * count + columns, (values * xp.take(inside, rows))[None, :], count**2
+        )
+        matrix = matrix + xp.reshape(sums, (count, count)) + xp.reshape(sums, (count, count)).mT
+    shared = ops.sparse(*ops.join([coarsened(schur.first, j) for j in cells]), (eliminated.shape[0], count))
+    matrix = matrix - shared.cross(1 / positive(ops, eliminated), shared)
+
+    scale = 1 / xp.sqrt(positive(ops, totals))
+    values, vectors = xp.linalg.eigh(matrix * scale * scale[:, None])
+    real = values > 16 * tolerances(ops, values.dtype).pivot  # S is singular: effects can trade a constant
+    root = vectors * scale[:, None] * xp.where(real, 1 / xp.sqrt(xp.where(real, values, 1.0)), 0.0)
+    inverse = root @ root.mT
+    levels = ops.cast(ops.arange(cell.shape[0], cell), cell.dtype)
+    membership = ops.sparse(levels, cell, inside, (cell.shape[0], count))
+    return lambda residual: membership.times(inverse @ membership.transposed_times(residual))
+
+
+def _neighbourhoods(schur: _Schur, effect: int, free: Array) -> tuple[Array, int]:
+    """The nearest of some evenly spaced seeds to each level, or -1; and the number of seeds."""
+    ops, xp, matrix = schur.ops, schur.ops.xp, schur.links.pairs[schur.first, effect]
+    (rows, columns, values), (others, levels) = matrix.triplets, matrix.shape
+    integer = ops.widest("int", values)
+    if levels <= _COARSE_LEVELS:
+        return ops.cast(ops.arange(levels, values), integer), levels
+    rank = xp.cumulative_sum(ops.cast(free, integer)) - 1
+    spacing = rank[-1] // _COARSE_LEVELS + 1
+    seeds = xp.where(free & (rank % spacing == 0), rank // spacing, -1)
+
+    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        between = ops.max_at(
+            ops.full((others,), -1, seeds), rows, xp.where(values != 0, xp.take(state[0], columns), -1)
+        )
+        reached = ops.max_at(
+            ops.full((levels,), -1, seeds), columns, xp.where(values != 0, xp.take(between, rows), -1)
+        )
+        new = (state[0] < 0) & (reached >= 0)
+        return xp.where(new, reached, state[0]), xp.any(new) & xp.any(free & (reached < 0))
+
+    return ops.loop(lambda state: state[1], spread, (seeds, xp.any(free)), _MOST_HOPS)[0], _COARSE_LEVELS

@@ -1,0 +1,72 @@
+"""`Sparse` in SciPy's compressed rows, cut into a band for each thread."""
+
+import dataclasses
+import functools
+import itertools
+import operator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from anyols._backends.frames import Array
+from anyols._backends.numpy.threads import parallel_map
+from anyols._backends.portable import Backend
+from anyols._backends.sparse import Sparse
+
+_BAND_ENTRIES = 2**16
+_MOST_BANDS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class CompressedRows(Sparse):
+    @classmethod
+    def of(cls, ops: Backend, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
+        index = np.int32 if max(len(rows), *shape) < 2**31 else np.int64
+        matrix = sparse.csr_array(
+            (values, (rows.astype(index, copy=False), columns.astype(index, copy=False))), shape
+        )
+        matrix.eliminate_zeros()
+        return cls(ops, matrix, shape)
+
+    @property
+    def triplets(self) -> tuple[Array, Array, Array]:
+        matrix = self.entries.tocoo(copy=False)
+        return matrix.row, matrix.col, matrix.data
+
+    def times(self, dense: Array) -> Array:
+        dense, out = np.ascontiguousarray(dense), np.empty((self.shape[0], dense.shape[1]), dense.dtype)
+        self._each_band(lambda span, band, _: np.copyto(out[span], band @ dense))
+        return out
+
+    def transposed_times(self, dense: Array) -> Array:
+        return functools.reduce(operator.iadd, self._each_band(lambda span, _, turned: turned @ dense[span]))
+
+    def cross(self, scale: Array, other: Sparse) -> Array:
+        return (self.entries.T @ (sparse.diags_array(scale) @ other.entries)).toarray()
+
+    def components(self) -> tuple[Array, Array]:
+        matrix, (rows, columns) = self.entries, self.shape
+        starts = np.pad(matrix.indptr, (0, columns), "edge")
+        graph = sparse.csr_array((matrix.data, matrix.indices + rows, starts), (rows + columns,) * 2)
+        labels = csgraph.connected_components(graph, directed=False)[1].astype(np.intp)
+        return labels[:rows], labels[rows:]
+
+    def _each_band(self, function: Any) -> list[Any]:
+        with parallel_map(len(self._bands)) as apply:
+            return list(apply(lambda band: function(*band), self._bands))
+
+    @functools.cached_property
+    def _bands(self) -> list[tuple[slice, Any, Any]]:
+        """They depend on the data alone, so results do not depend on the number of threads."""
+        matrix, (rows, columns), starts = self.entries, self.shape, self.entries.indptr
+        count = max(1, min(_MOST_BANDS, matrix.nnz // max(2 * _BAND_ENTRIES, 16 * columns)) // 2 * 2)
+        edges = [0, *np.searchsorted(starts, np.arange(1, count) * matrix.nnz // count), rows]
+        bands = []
+        for first, end in itertools.pairwise(edges):
+            own = slice(starts[first], starts[end])
+            parts = matrix.data[own], matrix.indices[own], starts[first : end + 1] - starts[first]
+            band = sparse.csr_array(parts, (end - first, columns))
+            bands.append((slice(first, end), band, band.T))
+        return bands

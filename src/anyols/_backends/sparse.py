@@ -1,0 +1,76 @@
+"""A sparse matrix, on the segment sum. It is also a graph between its rows and its columns."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from anyols._backends.frames import Array
+
+if TYPE_CHECKING:
+    from anyols._backends.portable import Backend
+
+
+@dataclasses.dataclass(frozen=True)
+class Sparse:
+    """No position has more than one entry that is not zero. Entries are never negative."""
+
+    ops: "Backend"
+    entries: Any
+    """The rows, the columns and the values."""
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(
+        cls, ops: "Backend", rows: Array, columns: Array, values: Array, shape: tuple[int, int]
+    ) -> "Sparse":
+        """Values at the same position are added, in shapes that do not depend on them."""
+        xp, order = ops.xp, ops.stable_order(columns)
+        order = xp.take(order, ops.stable_order(xp.take(rows, order)))
+        rows, columns, values = (xp.take(part, order) for part in (rows, columns, values))
+        new = (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])
+        run = xp.cumulative_sum(ops.cast(new, rows.dtype), include_initial=True)
+        sums = xp.take(ops.sum_at(run, values[None, :], run.shape[0])[0, :], run)
+        values = xp.concat([sums[:1], xp.where(new, sums[1:], 0.0)])
+        if not ops.is_traced(values):
+            rows, columns, values = (part[values != 0] for part in (rows, columns, values))
+        return cls(ops, (rows, columns, values), shape)
+
+    @property
+    def triplets(self) -> tuple[Array, Array, Array]:
+        return self.entries
+
+    def times(self, dense: Array) -> Array:
+        rows, columns, values = self.entries
+        return self.ops.gather_and_sum(rows, columns, values, dense, self.shape[0])
+
+    def transposed_times(self, dense: Array) -> Array:
+        rows, columns, values = self.entries
+        return self.ops.gather_and_sum(columns, rows, values, dense, self.shape[1])
+
+    def cross(self, scale: Array, other: "Sparse") -> Array:
+        """The dense product of the transpose, the diagonal matrix `scale` and `other`."""
+        ops, size = self.ops, other.shape[1]
+        width = min(size, 16)
+        identity = ops.xp.concat([ops.eye(size, scale), ops.full((size, -size % width), 0, scale)], axis=1)
+
+        def some(first: Any, count: int) -> Array:
+            return self.transposed_times(
+                other.times(ops.slice_rows(identity, first, count, -1)) * scale[:, None]
+            )
+
+        return ops.map_blocks(some, identity.shape[1], width)[:, :size]
+
+    def components(self) -> tuple[Array, Array]:
+        """A number for each row and for each column, the same exactly where entries link them."""
+        ops, xp, (rows, columns, values) = self.ops, self.ops.xp, self.entries
+        ends = rows, xp.where(values != 0, columns + self.shape[0], rows)
+
+        def hook(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            # Each root points to the largest root that its tree touches, and then the trees are flattened.
+            a, b = (xp.take(state[0], end) for end in ends)
+            parent = ops.max_at(state[0], xp.minimum(a, b), xp.maximum(a, b))
+            flat = ops.loop(lambda p: xp.any(p != xp.take(p, p)), lambda p: xp.take(p, p), parent, limit=64)
+            return flat, xp.any(a != b)
+
+        alone = ops.cast(ops.arange(sum(self.shape), rows), rows.dtype)
+        roots, _ = ops.loop(lambda state: state[1], hook, (alone, xp.any(alone >= 0)), limit=sum(self.shape))
+        return roots[: self.shape[0]], roots[self.shape[0] :]

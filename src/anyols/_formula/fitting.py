@@ -1,0 +1,147 @@
+"""Fit a formula to a table in memory, to a pyarrow data set or to a Dask data frame."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from anyols._backends import backend_named, is_dask
+from anyols._backends.trees import merge_pairwise
+from anyols._chunks.chunked_rows import check_covariance, fit_source
+from anyols._chunks.dask_rows import DaskSource
+from anyols._chunks.ols_chunks import stream
+from anyols._chunks.reading import Chunk
+from anyols._covariance import Covariance
+from anyols._fitting import fit_arrays
+from anyols._formula.design import Design, Survey
+from anyols._formula.evaluation import Evaluator
+from anyols._formula.levels import Seen
+from anyols._formula.parsing import parse, unknown_column
+from anyols._formula.recipe import Recipe, labels_of, weights_of
+from anyols._formula.row_wise import check_row_wise
+from anyols._formula.table import Columns
+from anyols._inputs.host import check_indexes
+from anyols._inputs.lazy import row_chunks
+from anyols._inputs.options import Options
+from anyols._inputs.weights import unwrap
+from anyols._results import Fit
+from anyols._results.model import Data
+
+_BATCH_ROWS = 2**19
+
+
+class Request(NamedTuple):
+    """The arguments of `lm`."""
+
+    formula: str
+    weights: Any
+    covariance: Covariance
+    by: Any
+    options: Options
+    backend: str | None
+    progress: bool | None
+    drop_singletons: bool
+    caller: Mapping[str, Any]
+
+    def recipe(self, table: Columns, length: int | None) -> Recipe:
+        parsed = parse(self.formula, tuple(table.names))
+        evaluator = Evaluator(parsed, table.names, length, self.caller)
+        return Recipe(parsed, evaluator, self.weights, self.by, tuple(self.covariance.columns().values()))
+
+    def options_for(self, recipe: Recipe, design: Design) -> Options:
+        return self.options._replace(intercept=recipe.parsed.intercept, names=design.names)
+
+
+def fit_formula(data: Any, request: Request) -> Fit:
+    if is_dask(data) or (hasattr(data, "scanner") and hasattr(data, "schema")):
+        return _fit_in_chunks(data, request)
+    target = backend_named(request.backend or ("cupy" if hasattr(data, "to_cupy") else None))
+    table = Columns(data)
+    if table.length == 0:
+        raise ValueError("data has no rows to fit. Pass at least one.")
+    labels = request.covariance.columns()
+    check_indexes(data=table.native, weights=unwrap(request.weights)[0], by=request.by, **labels)
+    recipe = request.recipe(table, table.length)
+    values = recipe.values(table)
+    design = Design.of(recipe.parsed, values.survey())
+    weights, by = weights_of(table, request.weights), labels_of(table, request.by, "by")
+    fit = fit_arrays(
+        Data(design.matrix(values), values.y(), weights, by, recipe.effects(table)),
+        recipe.covariance(table, request.covariance),
+        request.options_for(recipe, design),
+        request.drop_singletons,
+        target,
+    )
+    return _with_recipe(fit, recipe.settled(design), tuple(values.outcomes))
+
+
+def _with_recipe(fit: Fit, recipe: Recipe, outcomes: tuple[str, ...]) -> Fit:
+    effects = tuple(":".join(factor.text for factor in term) for term in recipe.parsed.effects)
+    model = fit._model._replace(formula=recipe, outcomes=outcomes, effect_names=effects)
+    return dataclasses.replace(fit, _model=model)
+
+
+def _fit_in_chunks(data: Any, request: Request) -> Fit:
+    lazy = is_dask(data)
+    if lazy and not hasattr(data, "columns"):
+        raise TypeError("data is a Dask array or series. Pass a Dask data frame.")
+    empty = Columns(data._meta if lazy else data.schema.empty_table())
+    recipe = request.recipe(empty, None)
+    _check_chunkable(recipe, request, empty)
+    names = [empty.names[name] for name in recipe.columns]
+    chunks = row_chunks({"data": data[names]}, {}) if lazy else None
+
+    def batches() -> Iterator[Any]:
+        return data.scanner(
+            columns=names, batch_size=_BATCH_ROWS, batch_readahead=2, fragment_readahead=2
+        ).to_batches()
+
+    blank = recipe.values(empty)
+    survey = blank.survey()
+    if any(isinstance(value, Seen) for value in survey.factors.values()):
+        if chunks:
+            survey = chunks.reduce(lambda _, parts: _survey(recipe, parts["data"]), Survey.joined)
+        else:
+            survey = merge_pairwise(Survey.joined, (_survey(recipe, batch) for batch in batches())) or survey
+    design = Design.of(recipe.parsed, survey)
+    recipe, options = recipe.settled(design), request.options_for(recipe, design)
+    if chunks:
+        as_chunk = functools.partial(_dask_chunk, recipe)
+        source: Any = DaskSource(chunks, as_chunk, options, bool(recipe.labels), request.backend)
+    else:
+        read = functools.partial(_chunk, recipe)
+        source = stream(
+            lambda: map(read, batches()), request.covariance, options, request.backend, request.progress
+        )
+    return _with_recipe(fit_source(source, request.covariance, options), recipe, tuple(blank.outcomes))
+
+
+def _check_chunkable(recipe: Recipe, request: Request, table: Columns) -> None:
+    check_covariance(request.covariance)
+    for feature, given in (("by", request.by is not None), ("Absorbing effects", recipe.parsed.effects)):
+        if given:
+            raise ValueError(
+                f"{feature} is not supported on data that is read in chunks. Load it into memory."
+            )
+    for where, name in {"weights": unwrap(request.weights)[0], **request.covariance.columns()}.items():
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"{where} is an array, but data is read in chunks. Pass the name of a column.")
+        if name is not None and name not in table.names:
+            raise unknown_column(name, where, table.names)
+    for expression in recipe.parsed.expressions:
+        check_row_wise(expression, recipe.evaluator)
+
+
+def _survey(recipe: Recipe, data: Any) -> Survey:
+    return recipe.values(Columns(data)).survey()
+
+
+def _chunk(recipe: Recipe, data: Any) -> Chunk:
+    table, design = Columns(data), recipe.design
+    assert design is not None
+    values, clusters = recipe.values(table), tuple(table.column(name) for name in recipe.labels)
+    return Chunk(design.matrix(values), values.y(), weights_of(table, recipe.weights), clusters)
+
+
+def _dask_chunk(recipe: Recipe, parts: dict[str, Any]) -> Chunk:
+    return _chunk(recipe, parts["data"])

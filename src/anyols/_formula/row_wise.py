@@ -1,0 +1,86 @@
+"""Whether an expression gives each row a value from that row alone, so that chunks cannot change it."""
+
+import ast
+from typing import Any
+
+import numpy as np
+from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import Contrasts
+
+from anyols._formula.evaluation import Evaluator
+from anyols._formula.parsing import Expression
+
+_FUNCTIONS = (
+    np.where,
+    np.clip,
+    np.round,
+    np.nan_to_num,
+    abs,
+    *(TRANSFORMS[name] for name in ("I", "Q", "exp10")),
+)
+_MEMBERS = {
+    *("abs", "astype", "between", "clip", "fillna", "isin", "isna", "notna", "round"),
+    *("dt", "year", "quarter", "month", "day", "dayofweek", "dayofyear", "weekday", "hour", "days"),
+    *("str", "lower", "upper", "strip", "len", "contains", "startswith", "endswith"),
+}
+_OPERATIONS = (
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.Compare,
+    ast.keyword,
+    ast.operator,
+    ast.unaryop,
+    ast.cmpop,
+    ast.Load,
+)
+
+
+def check_row_wise(expression: Expression, evaluator: Evaluator) -> None:
+    if expression.lookup:
+        return
+    (tree, aliases), columns = expression.syntax, evaluator.columns[expression]
+
+    def constant(node: ast.AST) -> bool:
+        quoted = "Q" in expression.called
+        return not quoted and not any(
+            aliases.get(n.id, n.id) in columns for n in ast.walk(node) if isinstance(n, ast.Name)
+        )
+
+    def named(node: ast.AST) -> Any:
+        if isinstance(node, ast.Attribute):
+            return getattr(named(node.value), node.attr, None)
+        return evaluator.variable(node.id) if isinstance(node, ast.Name) else None
+
+    def row_wise(node: ast.AST) -> bool:
+        if isinstance(node, ast.Name | ast.Constant) or (not isinstance(node, ast.Call) and constant(node)):
+            return True
+        if isinstance(node, ast.Attribute):
+            return node.attr in _MEMBERS and row_wise(node.value)
+        if isinstance(node, ast.Call):
+            arguments = [*node.args, *node.keywords]
+            if isinstance(node.func, ast.Attribute) and not constant(node.func):
+                alone = node.func.attr != "isin" or all(map(constant, arguments))
+                return alone and row_wise(node.func) and all(map(row_wise, arguments))
+            return _is_row_wise(named(node.func), node, evaluator) and all(map(row_wise, arguments))
+        if isinstance(node, _OPERATIONS) and not isinstance(node, ast.MatMult):
+            return all(map(row_wise, ast.iter_child_nodes(node)))
+        return False
+
+    if not row_wise(tree):
+        raise ValueError(
+            f"{expression.text} may depend on other rows, which is not supported on data that is read "
+            "in chunks. "
+            "Use arithmetic and NumPy's elementwise functions, with any mean or knots written out, or add it "
+            "to the data as a column."
+        )
+
+
+def _is_row_wise(function: Any, call: ast.Call, evaluator: Evaluator) -> bool:
+    if function is TRANSFORMS["poly"]:
+        return any(keyword.arg == "raw" and ast.unparse(keyword.value) == "True" for keyword in call.keywords)
+    if isinstance(function, np.ufunc):
+        return function.signature is None
+    contrasts = function is TRANSFORMS["Treatment"] or (
+        isinstance(function, type) and issubclass(function, Contrasts)
+    )
+    return contrasts or any(function is known for known in (*_FUNCTIONS, evaluator.variable("factor")))

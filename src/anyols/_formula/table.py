@@ -1,0 +1,115 @@
+"""The columns of a pandas, polars, pyarrow or cuDF table, read in one way."""
+
+from typing import Any, TypeAlias
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from anyols._formula.parsing import unknown_column
+from anyols._inputs.host import column_labels, read_numbers
+
+Column: TypeAlias = np.ndarray | pd.Series
+"""Numbers, with NaN for nulls; or a series of anything else."""
+
+
+class Columns:
+    """Each is converted when it is first asked for, and numbers are not copied unless they hold nulls."""
+
+    def __init__(self, data: Any) -> None:
+        self.native = pd.DataFrame(data) if isinstance(data, dict) else data
+        if (labels := column_labels(self.native)) is None:
+            raise TypeError(f"data is a {type(data).__name__}. Pass a pandas, polars or pyarrow table.")
+        if type(self.native).__name__ == "RecordBatch":
+            import pyarrow
+
+            self.native = pyarrow.table(self.native)
+        elif hasattr(self.native, "to_cupy"):
+            self.native = self.native.to_pandas()
+        self.labels, self._read = labels, dict[str, Column]()
+        self.names, self.length = {str(label): label for label in labels}, len(self.native)
+        self.index = (
+            self.native.index if isinstance(self.native, pd.DataFrame) else pd.RangeIndex(self.length)
+        )
+
+    def column(self, name: str, where: str = "The formula") -> Column:
+        if name not in self._read:
+            if name not in self.names:
+                raise unknown_column(name, where, self.names)
+            if self.labels.count(self.names[name]) > 1:
+                raise ValueError(f"data has two columns called {name!r}. Rename or remove one.")
+            self._read[name] = self._convert(self.native[self.names[name]], name)
+        return self._read[name]
+
+    def operand(self, name: str) -> pd.Series:
+        """A column for Python code to work on. Narrow types would overflow or round there."""
+        values = self.column(name)
+        if not isinstance(values, np.ndarray):
+            return values if not _exact_in_float(values) else values.astype(float)
+        wide = values.dtype.kind == "f" or _exact_in_float(values)
+        return pd.Series(
+            values.astype(float, copy=False) if wide else values, self.index, name=name, copy=False
+        )
+
+    def _convert(self, native: Any, name: str) -> Column:
+        if isinstance(native, pd.Series):
+            return as_column(native, name)
+        series = nw.from_native(native, series_only=True)
+        dtype = series.dtype
+        if dtype.is_float() or (dtype.is_integer() and not series.null_count()):
+            return series.to_numpy()
+        if dtype.is_integer():  # through floats, large labels would run together
+            return as_column(series.to_arrow().to_pandas(types_mapper=pd.ArrowDtype), name)
+        if dtype == nw.Date:
+            series = series.cast(nw.Datetime("ms"))
+        values = series.to_native().to_pandas()
+        if isinstance(values.dtype, pd.CategoricalDtype) and not values.cat.ordered:
+            # Here the order of the categories is only that in which they came.
+            values = values.cat.reorder_categories(values.cat.categories.sort_values())
+        return as_column(values, name)
+
+
+def as_column(series: pd.Series, name: str) -> Column:
+    """Numbers and booleans as an array, unless floats would round them."""
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+        return series.to_numpy()
+    if dtype == np.dtype(object):
+        kind = pd.api.types.infer_dtype(series)
+        if kind in ("floating", "mixed-integer-float", "decimal", "boolean", "empty"):
+            return np.asarray(read_numbers(series.to_numpy(), f"data[{name!r}]"))
+        if kind not in ("integer", "date", "datetime"):
+            return series
+        series = (
+            series.convert_dtypes() if kind == "integer" else pd.to_datetime(series, utc=kind == "datetime")
+        )
+    elif isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
+        return (
+            series.astype(dtype.numpy_dtype) if getattr(dtype.pyarrow_dtype, "tz", None) is None else series
+        )
+    if pd.api.types.is_numeric_dtype(series.dtype) or pd.api.types.is_bool_dtype(series.dtype):
+        if isinstance(series.dtype, pd.CategoricalDtype) or (
+            series.dtype.kind in "iu" and not _exact_in_float(series)
+        ):
+            return series
+        narrow = series.dtype.kind == "f" and getattr(series.dtype, "itemsize", 8) == 4
+        return series.to_numpy(np.float32 if narrow else float, na_value=np.nan)
+    return series
+
+
+def _exact_in_float(values: Any) -> bool:
+    if values.dtype.kind not in "iu":
+        return False
+    low, high = (values.min(), values.max()) if len(values) else (0, 0)
+    return bool(pd.isna(low) or (int(low) >= -(2**53) and int(high) <= 2**53))
+
+
+def as_numbers(values: Column) -> np.ndarray | None:
+    """A column as a regressor, or None if it is a factor. Dates (since 1970) and durations are in days."""
+    if isinstance(values, np.ndarray):
+        return values
+    if values.dtype.kind == "M":
+        return as_numbers(values - pd.Timestamp(0, tz=values.dt.tz and "UTC").as_unit("s"))
+    if values.dtype.kind == "m":
+        return (values / pd.Timedelta(days=1).as_unit("s")).to_numpy(float, na_value=np.nan)
+    return values.to_numpy(float, na_value=np.nan) if values.dtype.kind in "iu" else None

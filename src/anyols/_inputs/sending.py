@@ -1,0 +1,47 @@
+"""Host rows, sent to the device of a backend."""
+
+from collections.abc import Callable
+from typing import Any
+
+from anyols._backends import Array, Backend, is_device_array
+from anyols._inputs.arrays import float_bits
+from anyols._inputs.host import LazyMatrix
+from anyols._rows import ArrayRows
+
+
+def needs_sending(rows: ArrayRows, target: Backend | None) -> bool:
+    if target is None or rows.ops is target:
+        return False
+    if is_device_array(rows.X):
+        raise TypeError("X is on a device of another library than backend. Leave backend out.")
+    return True
+
+
+def send(rows: ArrayRows, span: slice, target: Backend, precision: str) -> Callable[[], ArrayRows]:
+    """Start to copy a span of the rows. The result waits for them."""
+
+    def start(array: Array) -> Callable[[], Array]:
+        if isinstance(array, LazyMatrix):
+            piece = [column[span] for column in array.sources] if array.sources else array[..., span, :]
+            return target.upload(piece, array.dtype)
+        return target.upload(array[span], array.dtype)
+
+    X, y = start(rows.X), start(rows.y)
+    weights = None if rows.weights is None else start(rows.weights)
+
+    def arrive() -> ArrayRows:
+        design = X()
+        dtype = target.widest("float", design) if precision == "auto" else target.xp.float32
+        return ArrayRows(design, y(), weights and weights(), dtype, rows.drop_missing, rows.frequency)
+
+    return arrive
+
+
+def narrowed(record: Any, rows: ArrayRows) -> Any:
+    """A record of `result_type`, `x_eps` and `y_eps`, as they are on the device of `rows`."""
+    widest = float_bits(rows.ops, rows.ops.widest("float", rows.X))
+    return record._replace(
+        result_type=min(record.result_type, f"float{widest}"),
+        x_eps=tuple(max(eps, rows.eps) for eps in record.x_eps),
+        y_eps=max(record.y_eps, rows.eps),
+    )

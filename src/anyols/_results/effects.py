@@ -1,0 +1,118 @@
+"""The fixed effects of a fit, and what they add to a prediction."""
+
+import math
+from typing import Any
+
+from anyols._backends import Array, compiled
+from anyols._inputs.host import column_labels
+from anyols._inputs.labels import Codes, label_sets, on_device
+from anyols._results.estimates import Estimates
+from anyols._results.grouped import find_labels
+from anyols._results.model import Model
+from anyols._results.report import warn
+from anyols._rows import ArrayRows, take_last
+from anyols._status import InferenceWarning
+
+
+@compiled
+def normalised(fit: Estimates) -> tuple[Array, ...]:
+    """The effects as R's dummies would give them: each after the first starts from zero at its first level.
+
+    The second does so in each connected component.
+    """
+    ops, xp, absorbed = fit.ops, fit.ops.xp, fit.absorbed
+    first, *later = absorbed.effects
+    first = first + (absorbed.y_origin - ops.dot(absorbed.x_origin, fit.solution.beta))[:, None]
+    results = []
+    for j, values in enumerate(later):
+        levels = values.shape[-1]
+        rank = levels - ops.cast(ops.arange(levels, values), ops.widest("int", values))
+        rank = xp.where(xp.isnan(values), 1, rank)
+        if j == 0:
+            ours, theirs = absorbed.components
+            size = (levels + first.shape[-1],)
+            lowest = xp.stack(
+                [
+                    ops.max_at(ops.full(size, 1, rank), theirs[i, :], rank[i, :])
+                    for i in range(theirs.shape[0])
+                ]
+            )
+            base = take_last(ops, values, levels - lowest)
+            results.append(values - take_last(ops, base, theirs))
+            first = first + take_last(ops, base, ours)
+        else:
+            base = take_last(ops, values, levels - xp.max(rank, axis=-1, keepdims=True))
+            results.append(values - base)
+            first = first + base
+    return first, *results
+
+
+def find_effects(
+    model: Model, rows: ArrayRows, absorb: Any
+) -> dict[str, tuple[Codes, Array | None, list[Any]]]:
+    """`find_labels` of each effect, by the name that messages use."""
+    if isinstance(absorb, dict) or column_labels(absorb) is not None:
+        by_name = {str(key): key for key in column_labels(absorb) or absorb}
+        if by_name.keys() == set(model.effect_names):
+            absorb = {name: absorb[by_name[name]] for name in model.effect_names}
+    sets = {} if absorb is None else label_sets(absorb, "absorb")
+    if len(sets) != len(model.effects):
+        raise ValueError(
+            f"absorb has {len(sets)} sets of labels, but the fit has {len(model.effects)} effects. "
+            "Pass absorb= with "
+            "each row's labels, in the order of the fit."
+        )
+    return {
+        name: find_labels(known, rows, ids, name)
+        for known, (name, ids) in zip(model.effects, sets.items(), strict=True)
+    }
+
+
+def effects_of_rows(fit: Estimates, model: Model, rows: ArrayRows, absorb: Any) -> Array:
+    """The sum of the effects of each row, `(k, n)`; NaN, with a warning, where the fit leaves it open."""
+    ops, xp, found = fit.ops, fit.ops.xp, find_effects(model, rows.gathered("absorb"), absorb).values()
+    total, undetermined = _sum(fit, [codes for codes, _, _ in found])
+    for _, unknown, _ in found:
+        if unknown is not None:
+            blank = on_device(rows, unknown, "absorb") == 1
+            total, undetermined = xp.where(blank, math.nan, total), undetermined & ~blank
+    for name, (_, _, unseen) in zip(model.effect_names, found, strict=True):
+        if unseen:
+            warn(
+                f"{name} has levels that the fit has not seen, such as {unseen[0]!r}. Their rows are NaN.",
+                InferenceWarning,
+            )
+    if not ops.is_traced(undetermined) and ops.may_hold(undetermined):
+        warn(
+            "Some rows are NaN: a level of theirs had no row in use, as after dropping singletons, "
+            "or no rows of "
+            "the fit connect their levels.",
+            InferenceWarning,
+        )
+    return total
+
+
+@compiled
+def _sum(fit: Estimates, labels: list[Codes]) -> tuple[Array, Array]:
+    xp, absorbed = fit.ops.xp, fit.absorbed
+    total: Any = sum(
+        xp.take(values, codes.ids, axis=1) for values, codes in zip(absorbed.effects, labels, strict=True)
+    )
+    if absorbed.components is not None:
+        a, b = (
+            xp.take(own, codes.ids, axis=1) for own, codes in zip(absorbed.components, labels, strict=False)
+        )
+        total = fit.nan_where(a != b, total)
+    for codes in labels:
+        total = fit.nan_where((codes.ids < 0) | (codes.ids >= codes.count), total)
+    return total, xp.isnan(total)
+
+
+def about_origin(fit: Estimates) -> Estimates:
+    """The slopes as a fit whose shift is that of the data, to which the stored effects add."""
+    solution, absorbed = fit.solution, fit.absorbed
+    if absorbed is None:
+        return fit
+    return Estimates(
+        solution._replace(x_shift=absorbed.x_origin, y_shift=absorbed.y_origin, absorbed=None), fit.errors
+    )
