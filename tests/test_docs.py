@@ -15,7 +15,10 @@ ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if ">>>" in page.read_text("utf-8")
 ]
-DOCUMENTED = [name for name in anyols.__all__ if ">>>" in inspect.getdoc(getattr(anyols, name))]
+PUBLIC = {name: getattr(anyols, name) for name in anyols.__all__} | {
+    "sklearn": anyols.sklearn.LinearRegression
+}
+DOCUMENTED = [name for name, member in PUBLIC.items() if ">>>" in inspect.getdoc(member)]
 
 
 def check_examples(text, name, names):
@@ -25,13 +28,15 @@ def check_examples(text, name, names):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page):
+def test_page(page, monkeypatch, tmp_path):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.chdir(tmp_path)
     check_examples(page.read_text("utf-8"), page.name, {})
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
 def test_docstring(name):
-    check_examples(inspect.getdoc(getattr(anyols, name)), name, {"anyols": anyols, "np": np})
+    check_examples(inspect.getdoc(PUBLIC[name]), name, {"anyols": anyols, "np": np})
 
 
 def test_the_reference_names_everything_public():

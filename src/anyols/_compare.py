@@ -14,7 +14,7 @@ _STARS = (0.05, 0.01, 0.001)
 
 
 def compare(*fits: Fit, names: Sequence[str] | None = None, digits: int = 4, stars: bool = True) -> Table:
-    """A regression table, with a column for each fit and standard errors in brackets.
+    """A regression table, with a column for each fit and standard errors in parentheses.
 
     Parameters
     ----------
@@ -67,7 +67,11 @@ def compare(*fits: Fit, names: Sequence[str] | None = None, digits: int = 4, sta
         grid.append(
             [f"Effects of {effect}", *("yes" if effect in model.effect_names else "" for model in models)]
         )
-    grid.append(["Errors", *map(describe_covariance, fields, models)])
+    kinds = [
+        describe_covariance(fit, model).partition(", ") for fit, model in zip(fields, models, strict=True)
+    ]
+    grid.append(["Errors", *(kind[0] for kind in kinds)])
+    grid += [["", *(kind[2] for kind in kinds)]] * any(kind[2] for kind in kinds)
     grid.append(["Observations", *(f"{int(fit['nobs']):,}" for fit in fields)])
     for label, name in (
         ("R-squared", "r2"),
@@ -77,4 +81,4 @@ def compare(*fits: Fit, names: Sequence[str] | None = None, digits: int = 4, sta
         if any(name in fit for fit in fields):
             grid.append([label, *(f"{fit[name]:.{digits}f}" if name in fit else "" for fit in fields)])
     legend = " " + ", ".join(f"{'*' * i} p < {level}" for i, level in enumerate(_STARS, start=1)) + "."
-    return Table([Section("", grid, ["Standard errors in brackets." + legend * stars], rule)])
+    return Table([Section("", grid, ["Standard errors in parentheses." + legend * stars], rule)])

@@ -1,5 +1,6 @@
 """Plots of fits, with matplotlib."""
 
+import functools
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -42,6 +43,8 @@ def diagnostics(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> Any:
     if not isinstance(fit, Fit) or fit.status.ndim:
         raise TypeError("fit must be a single Fit. Pick one out of groups, outcomes or a batch with fit[i].")
     sample, extremes = fit._thinned(X, y, weights)
+    common = sample.row if extremes is None else np.setdiff1d(sample.row, extremes.row)
+    scatter = functools.partial(_scatter, common)
     shown, count = sample, int(fit.nobs) if not fit._model.frequency else fit._model.rows
     if extremes is not None:
         others = ~np.isin(sample.row, extremes.row)
@@ -50,28 +53,30 @@ def diagnostics(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> Any:
     residuals, quantiles, scale, leverage = panels.flat
     size = np.abs(shown.standardised)
 
-    _scatter(residuals, shown.fitted, shown.residual, shown.row, np.abs(shown.residual))
+    scatter(residuals, shown.fitted, shown.residual, shown.row, np.abs(shown.residual))
     _trend(residuals, sample.fitted, sample.residual)
     residuals.axhline(0, **_GUIDE)
     residuals.set(title="Residuals vs fitted", xlabel="Fitted values", ylabel="Residuals")
 
-    _quantiles(quantiles, sample, extremes, count)
+    _quantiles(quantiles, scatter, sample, extremes, count)
     quantiles.set(title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel="Standardised residuals")
 
-    _scatter(scale, shown.fitted, np.sqrt(size), shown.row, size)
+    scatter(scale, shown.fitted, np.sqrt(size), shown.row, size)
     _trend(scale, sample.fitted, np.sqrt(np.abs(sample.standardised)))
     scale.set(
         title="Scale-location", xlabel="Fitted values", ylabel="√|Standardised residuals|", ylim=(0, None)
     )
 
-    _scatter(leverage, shown.leverage, shown.standardised, shown.row, shown.cooks_distance)
+    scatter(leverage, shown.leverage, shown.standardised, shown.row, shown.cooks_distance)
     _trend(leverage, sample.leverage, sample.standardised)
     leverage.axhline(0, **_GUIDE)
+    leverage.locator_params(axis="x", nbins=5)
     _cooks_contours(leverage, int(fit.rank))
     leverage.set(title="Residuals vs leverage", xlabel="Leverage", ylabel="Standardised residuals")
     if extremes is not None:
         figure.suptitle(
-            f"{len(shown.row):,} of {count:,} rows: a random sample and the extremes", fontsize="medium"
+            f"{len(shown.row):,} of {count:,} rows: a random sample (blue) and the extremes (orange)",
+            fontsize="medium",
         )
     return figure
 
@@ -134,12 +139,18 @@ def _literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _scatter(ax: Any, x: np.ndarray, y: np.ndarray, rows: np.ndarray, notable: np.ndarray) -> None:
+def _scatter(
+    common: np.ndarray, ax: Any, x: np.ndarray, y: np.ndarray, rows: np.ndarray, notable: np.ndarray
+) -> None:
     few = len(x) < 500
-    ax.scatter(x, y, s=14 if few else 5, alpha=0.8 if few else 0.4, linewidths=0)
+    colours = np.where(np.isin(rows, common), "C0", "C1")
+    ax.scatter(x, y, s=14 if few else 5, c=colours, alpha=0.8 if few else 0.4, linewidths=0)
     for i in np.argsort(-notable)[:_LABELLED]:
         if np.isfinite(notable[i]):
-            ax.annotate(rows[i], (x[i], y[i]), xytext=(3, 2), textcoords="offset points", fontsize="x-small")
+            offset, side = (-4, "right") if 2 * x[i] > x.min() + x.max() else (4, "left")
+            ax.annotate(
+                rows[i], (x[i], y[i]), (offset, 0), textcoords="offset points", ha=side, va="center", size=7
+            )
 
 
 def _trend(ax: Any, x: np.ndarray, y: np.ndarray) -> None:
@@ -158,7 +169,7 @@ def _trend(ax: Any, x: np.ndarray, y: np.ndarray) -> None:
     ax.plot(grid, weights @ y - slope * centre, color="C3", linewidth=1.2)
 
 
-def _quantiles(ax: Any, sample: Points, extremes: Points | None, count: int) -> None:
+def _quantiles(ax: Any, scatter: Any, sample: Points, extremes: Points | None, count: int) -> None:
     def ordered(points: Points) -> tuple[np.ndarray, np.ndarray]:
         order = np.argsort(points.standardised)[: np.isfinite(points.standardised).sum()]
         return points.standardised[order], points.row[order]
@@ -177,7 +188,7 @@ def _quantiles(ax: Any, sample: Points, extremes: Points | None, count: int) -> 
             np.concatenate([t[low], own[middle], t[high]])
             for t, own in zip(tails, (values, rows), strict=True)
         )
-    _scatter(ax, special.ndtri(shares), values, rows, np.abs(values))
+    scatter(ax, special.ndtri(shares), values, rows, np.abs(values))
     ax.axline((0, quartiles.mean()), slope=np.ptp(quartiles) / (2 * special.ndtri(0.75)), **_GUIDE)
 
 

@@ -97,14 +97,13 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "`": r"\textasciigrave{}",
-    "[": "{[}",  # these two would be read as options of the line break before them
-    "*": "{*}",
-    "-": "{-}",
+    "[": "{[}",  # at the start of a row, it would be read as an option of the line break
 }
 
 
 def _latex(text: str) -> str:
-    return "".join(_LATEX.get(c, c) for c in _printable(text))
+    escaped = "".join(_LATEX.get(c, c) for c in _printable(text))
+    return re.sub(r"^(?=\*)|(?<=-)(?=-)", "{}", escaped)  # so would a star, and two hyphens make a dash
 
 
 def _latex_figure(text: str) -> str:
@@ -125,5 +124,4 @@ def _as_latex(section: Section) -> str:
         lines.append(" & ".join([_latex(label), *map(_latex_figure if i else _latex, cells)]) + r" \\")
     lines.append(r"\bottomrule")
     lines += [rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {_latex(note)}}} \\" for note in section.notes]
-    # After a line break or a rule, a bracket that opens a row would be read as an option.
-    return "\n".join("{}" + line if line.startswith("(") else line for line in [*lines, r"\end{tabular}"])
+    return "\n".join([*lines, r"\end{tabular}"])

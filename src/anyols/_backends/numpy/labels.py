@@ -36,17 +36,14 @@ class LabelOperations(Backend):
         return array.take(index, axis=-2) if contiguous else array[..., index, :]
 
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
-        if (
-            labels.dtype.kind in "iu"
-            and labels.size
-            and int(labels.max()) - int(labels.min()) < 4 * labels.size
-        ):
+        low, high = (labels.min(), labels.max()) if labels.dtype.kind in "iu" and labels.size else (0, np.inf)
+        if high < np.inf and int(high) - int(low) < 4 * labels.size:
             # Marking a table of the range is several times faster than sorting.
             wide = labels if labels.itemsize == 8 else labels.astype(np.int64)
-            offsets = (wide - wide.min()).astype(np.intp, copy=False)
-            present = np.zeros(offsets.max() + 1, bool)
+            offsets = (wide - low if low else wide).astype(np.intp, copy=False)
+            present = np.zeros(int(high) - int(low) + 1, bool)
             present[offsets] = True
-            levels = (np.flatnonzero(present).astype(wide.dtype) + wide.min()).astype(labels.dtype)
+            levels = (np.flatnonzero(present).astype(wide.dtype) + low).astype(labels.dtype)
             return levels, offsets if present.all() else (np.cumsum(present) - 1)[offsets]
         return np.unique(labels, return_inverse=True)
 

@@ -67,6 +67,8 @@ class CompressedRows(Sparse):
         for first, end in itertools.pairwise(edges):
             own = slice(starts[first], starts[end])
             parts = matrix.data[own], matrix.indices[own], starts[first : end + 1] - starts[first]
-            band = sparse.csr_array(parts, (end - first, columns))
-            bands.append((slice(first, end), band, band.T))
+            band, turned = sparse.csr_array((end - first, columns)), sparse.csc_array((columns, end - first))
+            for view in (band, turned):  # the constructors would copy the entries
+                view.data, view.indices, view.indptr = parts
+            bands.append((slice(first, end), band, turned))
         return bands
