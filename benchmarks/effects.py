@@ -1,13 +1,15 @@
 """Worker, firm and year effects, with errors clustered by worker."""
 
 import functools
+import multiprocessing
 import shutil
+import time
 
 import numpy as np
 
 import anyols
-from benchmarks.fixest import fixest
-from benchmarks.harness import Case, installed, once
+from benchmarks.fixest import PATIENCE, fixest
+from benchmarks.harness import Case, installed
 from benchmarks.solver import fit, regression
 
 YEARS = 10
@@ -24,6 +26,24 @@ def labels(n, design):
     return worker, (home[worker] + (moved * steps)[worker] * after) % firms, year
 
 
+def pyfixest(X, y, effects, right):
+    import pandas as pd
+    from pyfixest import feols
+
+    columns = {f"x{j}": column for j, column in enumerate(X.T)}
+    frame = pd.DataFrame(columns | {"y": y} | {f"id{j + 1}": ids for j, ids in enumerate(effects)})
+    run = functools.partial(feols, f"y ~ {' + '.join(columns)} {right}", vcov={"CRV1": "id1"})
+    run(frame[:2000])
+    start = time.perf_counter()
+    result = run(frame)
+    return time.perf_counter() - start, (result.coef().to_numpy(), result.se().to_numpy())
+
+
+def with_patience(function, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply_async(function, arguments).get(PATIENCE)
+
+
 def absorbed(backend, n, p, count, design):
     xp, on_host = backend.xp, labels(n, design)[:count]
     X, y = regression(backend, n, p)
@@ -38,20 +58,7 @@ def absorbed(backend, n, p, count, design):
     if backend.name == "numpy" and shutil.which("Rscript"):
         case.self_timed["R fixest"] = lambda: fixest(X, y, on_host, right, "~id1")
     if backend.name == "numpy" and installed("pyfixest"):
-        import pandas as pd
-        import pyfixest
-
-        def peer():
-            columns = {f"x{j}": X[:, j] for j in range(p)}
-            frame = pd.DataFrame(columns | {"y": y} | {f"id{j + 1}": ids for j, ids in enumerate(on_host)})
-            run = functools.partial(
-                pyfixest.feols, f"y ~ {' + '.join(columns)} {right}", vcov={"CRV1": "id1"}
-            )
-            run(frame[:2000])
-            seconds, result = once(backend, lambda: run(frame))
-            return seconds, (result.coef().to_numpy(), result.se().to_numpy())
-
-        case.self_timed["pyfixest"] = peer
+        case.self_timed["pyfixest"] = lambda: with_patience(pyfixest, X, y, on_host, right)
     return case
 
 

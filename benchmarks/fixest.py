@@ -20,6 +20,10 @@ cat(format(c(if (first > 4) first else median(replicate(3, run())), coef(fit), s
 """
 
 
+PATIENCE = 120
+"""Seconds after which a peer is stopped."""
+
+
 def fixest(X, y, labels, effects, vcov):
     """Seconds, as R measures them with the data loaded, and the answer. Labels are id1, id2 and so on."""
     with tempfile.TemporaryDirectory() as folder:
@@ -29,7 +33,6 @@ def fixest(X, y, labels, effects, vcov):
                 column.astype(float).tofile(file)
         sizes = {"n": len(X), "p": X.shape[1], "labels": len(labels)}
         script.write_text(SCRIPT.format(data=data, effects=effects, vcov=vcov, **sizes))
-        numbers = np.array(
-            subprocess.run(["Rscript", script], capture_output=True, check=True).stdout.split(), float
-        )
+        run = subprocess.run(["Rscript", script], capture_output=True, check=True, timeout=PATIENCE)
+    numbers = np.array(run.stdout.split(), float)
     return numbers[0], np.split(numbers[1:], 2)

@@ -12,6 +12,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from benchmarks.fixest import PATIENCE
+
 BACKENDS = ("numpy", "cupy", "jax")
 
 
@@ -151,7 +153,10 @@ def run(suite, cases, backend, only, quick):
             try:
                 result = once(backend, function)[1]
             except Exception as error:  # cuSOLVER fails on tall input, and that is a result
-                ratios.append(f"{peer} fails ({type(error).__name__})")
+                late = "Timeout" in type(error).__name__
+                ratios.append(
+                    f"{peer} stopped after {PATIENCE} s" if late else f"{peer} fails ({type(error).__name__})"
+                )
                 continue
             if peer in case.self_timed:
                 times[peer], result = result

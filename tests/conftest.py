@@ -31,3 +31,7 @@ def lib32(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(20270102)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-cell", action="store_true", help="cross every feature on every library")

@@ -17,6 +17,7 @@ from anyols._results.grouped import by_group
 from anyols._results.model import Data
 from anyols._results.own_rows import with_errors
 from anyols._results.report import report
+from anyols._results.sandwich import with_status
 from anyols._rows import ArrayRows, as_outcomes, in_parts
 from anyols._solver import Settings, Solution, solve
 from anyols._status import BAD_VALUES
@@ -43,7 +44,8 @@ def fit_arrays(
         with rows.ops.scope(rows.X):
             if not task.effects:
                 return finish(estimate(rows, settings, covariance, labels, task.groups), task.model, rows)
-            estimates = estimate_within(rows, task.effects, drop_singletons, settings, covariance, labels)
+            within = estimate_within(rows, task.effects, drop_singletons, settings, covariance, labels)
+            estimates = with_status(Estimates(*within))
             return finish(estimates, task.model._replace(drop_singletons=drop_singletons), rows)
 
 

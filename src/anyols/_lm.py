@@ -52,7 +52,7 @@ def lm(
     >>> data = {"y": [1.0, 3.1, 2.9, 6.0, 7.1], "x": [1, 2, 3, 4, 5], "g": list("ababb")}
     >>> fit = anyols.lm("y ~ x + g", data)
     >>> fit.names, fit.predict({"x": [6], "g": ["a"]}).round(2)
-    (('Intercept', 'x', 'g[T.b]'), array([6.97]))
+    (('Intercept', 'x', 'g[T.b]'), array([6.87]))
     """
     if not isinstance(formula, str):
         raise TypeError(

@@ -13,13 +13,8 @@ from anyols._covariance.cluster import outside_range
 from anyols._covariance.estimator import Labels
 from anyols._covariance.heteroskedastic import HC
 from anyols._inputs.host import whole
-from anyols._inputs.labels import Codes, without_unlabelled
+from anyols._inputs.labels import Codes
 from anyols._masks import flag, positive
-from anyols._results import Estimates
-from anyols._results.effects import find_effects
-from anyols._results.model import Data, Model
-from anyols._results.new_rows import read_own_rows
-from anyols._results.sandwich import with_status
 from anyols._rows import ArrayRows, Block
 from anyols._rows.within import WithinRows
 from anyols._solver import Settings, Solution, conditioning, passes, solve
@@ -62,39 +57,13 @@ def estimate_within(
     settings: Settings,
     covariance: Covariance,
     labels: Labels,
-) -> Estimates:
+) -> tuple[Solution, Errors]:
     ops, fixed = rows.ops, rows.ops.stop_gradient(rows)
     each = [fixed]
     if rows.outcomes_differ_in_rows():
         each = [dataclasses.replace(fixed, y=whole(fixed.y)[:, j : j + 1]) for j in range(rows.y.shape[-1])]
     parts = [_estimate(some, effects, drop_singletons, settings, covariance, labels) for some in each]
-    return Estimates(*ops.differentiable(ops.join(parts, axis=0), rows, _no_derivative))
-
-
-def errors_again(fit: Estimates, model: Model, data: Data, covariance: Covariance) -> Errors:
-    """Other errors for `fit`. It keeps no projection of X, so this makes it again and compares."""
-    ops, xp, rows = (
-        fit.ops,
-        fit.ops.xp,
-        read_own_rows(fit, model, data, covariance.columns()).gathered("absorb"),
-    )
-    check_supported(rows, covariance)
-    rows, labels = covariance.bind(rows)
-    effects = []
-    for name, (codes, unknown, _) in find_effects(model, rows, data.absorb).items():
-        rows = without_unlabelled(rows, unknown, name)
-        effects.append(codes)
-    settings = Settings(False, "auto", model.x_eps, min(model.x_eps))
-    again = estimate_within(rows, effects, model.drop_singletons, settings, covariance, labels)
-    old, new, near = fit.solution, again.solution, rows.eps**0.5
-    size = (old.residual_norm + fit.terms_norm) * near
-    moved = ops.norm((new.beta - old.beta) * ops.norm(fit.factor.mT)) + xp.abs(
-        new.residual_norm - old.residual_norm
-    )
-    status = flag(ops, ~((new.nobs == old.nobs) & (moved <= size)), Status.OTHER_DATA)
-    return again.errors._replace(
-        status=status if again.errors.status is None else status | again.errors.status
-    )
+    return ops.differentiable(ops.join(parts, axis=0), rows, _no_derivative)
 
 
 def _no_derivative(rows: ArrayRows, results: Any) -> Any:
@@ -123,7 +92,7 @@ def _estimate(
     errors = covariance.estimate(within.rows, solution, labels)
     if clustered:
         errors = _not_counting_nested(ops, errors, solution, within.parameters - within.cluster_parameters)
-    return solution, errors if errors.meat is None else with_status(Estimates(solution, errors)).errors
+    return solution, errors
 
 
 @compiled
@@ -259,4 +228,4 @@ def _without_regressors(solution: Solution, errors: Errors) -> tuple[Solution, E
         status=solution.status & ~int(Status.ALIASED),
         absorbed=absorbed._replace(x_origin=absorbed.x_origin[..., :0]),
     )
-    return solution, errors._replace(meat=None, floor=None)
+    return solution, errors._replace(meat=None)

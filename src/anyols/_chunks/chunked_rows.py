@@ -81,8 +81,7 @@ def fit_digest(
             model = model._replace(covariance=covariance.describe(ways))
         else:
             errors = covariance.estimate(rows, solution, {})
-        fit = Estimates(solution, errors)
-        return finish(fit if errors.meat is None else with_status(fit), model)
+        return finish(with_status(Estimates(solution, errors)), model)
 
 
 def _on_part(work: Callable[[Part], T], part: Part) -> T:

@@ -1,17 +1,23 @@
-"""The fixed effects of a fit, and what they add to a prediction."""
+"""The fixed effects of a fit, what they add to a prediction, and its errors under another estimator."""
 
 import math
 from typing import Any
 
+from anyols._absorb.estimation import check_supported, estimate_within
 from anyols._backends import Array, compiled
+from anyols._covariance import Covariance, Errors
 from anyols._inputs.host import column_labels
-from anyols._inputs.labels import Codes, label_sets, on_device
+from anyols._inputs.labels import Codes, label_sets, on_device, without_unlabelled
+from anyols._masks import flag
 from anyols._results.estimates import Estimates
 from anyols._results.grouped import find_labels
-from anyols._results.model import Model
+from anyols._results.model import Data, Model
+from anyols._results.new_rows import read_own_rows
 from anyols._results.report import warn
+from anyols._results.sandwich import with_status
 from anyols._rows import ArrayRows, take_last
-from anyols._status import InferenceWarning
+from anyols._solver import Settings
+from anyols._status import InferenceWarning, Status
 
 
 @compiled
@@ -115,4 +121,32 @@ def about_origin(fit: Estimates) -> Estimates:
         return fit
     return Estimates(
         solution._replace(x_shift=absorbed.x_origin, y_shift=absorbed.y_origin, absorbed=None), fit.errors
+    )
+
+
+def errors_again(fit: Estimates, model: Model, data: Data, covariance: Covariance) -> Errors:
+    """Other errors for `fit`. It keeps no projection of X, so this makes it again and compares."""
+    ops, xp, rows = (
+        fit.ops,
+        fit.ops.xp,
+        read_own_rows(fit, model, data, covariance.columns()).gathered("absorb"),
+    )
+    check_supported(rows, covariance)
+    rows, labels = covariance.bind(rows)
+    effects = []
+    for name, (codes, unknown, _) in find_effects(model, rows, data.absorb).items():
+        rows = without_unlabelled(rows, unknown, name)
+        effects.append(codes)
+    settings = Settings(False, "auto", model.x_eps, min(model.x_eps))
+    again = with_status(
+        Estimates(*estimate_within(rows, effects, model.drop_singletons, settings, covariance, labels))
+    )
+    old, new, near = fit.solution, again.solution, rows.eps**0.5
+    size = (old.residual_norm + fit.terms_norm) * near
+    moved = ops.norm((new.beta - old.beta) * ops.norm(fit.factor.mT)) + xp.abs(
+        new.residual_norm - old.residual_norm
+    )
+    status = flag(ops, ~((new.nobs == old.nobs) & (moved <= size)), Status.OTHER_DATA)
+    return again.errors._replace(
+        status=status if again.errors.status is None else status | again.errors.status
     )

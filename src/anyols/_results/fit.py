@@ -257,9 +257,7 @@ class Fit:
             covariance = model.formula.covariance(X, covariance)
         with self._scope():
             if model.effects:
-                from anyols._absorb.estimation import errors_again  # it builds on this package
-
-                errors = errors_again(
+                errors = effects.errors_again(
                     self._estimates, model, through_formula(model, data, True, True), covariance
                 )
             else:

@@ -24,8 +24,7 @@ T = TypeVar("T")
 
 
 def with_errors(rows: ArrayRows, solution: Solution, covariance: Covariance, labels: Labels) -> Estimates:
-    fit = Estimates(solution, covariance.estimate(rows, solution, labels))
-    return fit if fit.errors.meat is None else sandwich.with_status(fit)
+    return sandwich.with_status(Estimates(solution, covariance.estimate(rows, solution, labels)))
 
 
 def revisit(

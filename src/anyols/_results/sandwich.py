@@ -81,6 +81,8 @@ def fvalue(fit: Estimates) -> Array:
 
 def with_status(fit: Estimates) -> Estimates:
     """`fit`, with a status that says what its meat leaves undefined."""
+    if fit.errors.meat is None:
+        return fit
     floor, status = fit.in_parts(_floor_and_status)
     return Estimates(fit.solution, fit.errors._replace(floor=floor, status=status))
 

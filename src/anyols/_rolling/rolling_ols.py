@@ -83,7 +83,7 @@ def rolling_ols(
             rows.by_outcome() if separate else rows, groups, window, least, task.settings, covariance
         )
         fit = Estimates(*as_outcomes(ops, results, len(rows.batch), 1) if separate else results)
-        fit = fit if fit.errors.meat is None else sandwich.with_status(fit)
+        fit = sandwich.with_status(fit)
         if not ops.may_hold(~fit.has(Status.SHORT_WINDOW)):
             warn(
                 f"No window has {least} rows in use, so every result is NaN. Lower min_nobs.",

@@ -1,0 +1,98 @@
+"""Arrays, their types and their devices."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+from anyols._backends.frames import Array
+from anyols._backends.shards import Shards
+
+HostArray: TypeAlias = np.ndarray | Sequence[np.ndarray]
+"""An array, or the columns of a matrix."""
+
+
+class Arrays:
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
+
+    def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
+        """The context for all work on the device of `like`. NaN and overflow are values here, not events."""
+        return np.errstate(all="ignore")
+
+    def device(self, array: Array) -> Any:
+        """Where `array` lives, or None if that is not decided yet."""
+        return compat.device(array)
+
+    def placement(self, like: Array) -> dict[str, Any]:
+        """Keywords that make a creation function put its result beside `like`."""
+        return {"device": self.device(like)}
+
+    def widest(self, kind: str, like: Array) -> Any:
+        """The widest "float" or "int" type on the device of `like`."""
+        available = self.xp.__array_namespace_info__().dtypes(**self.placement(like))
+        return available.get(f"{kind}64", available[f"{kind}32"])
+
+    def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
+        """Host values on the device of `like`, in its type unless another is given."""
+        return self.xp.asarray(values, dtype=like.dtype if dtype is None else dtype, **self.placement(like))
+
+    def full(self, shape: tuple[int, ...], value: float, like: Array, dtype: Any = None) -> Array:
+        dtype = like.dtype if dtype is None else dtype
+        return self.xp.full(shape, value, dtype=dtype, **self.placement(like))
+
+    def eye(self, size: int, like: Array) -> Array:
+        return self.xp.eye(size, dtype=like.dtype, **self.placement(like))
+
+    def arange(self, size: int, like: Array) -> Array:
+        return self.xp.arange(size, **self.placement(like))
+
+    def admit(self, array: Array) -> Array:
+        """A user's array, ready for use. PyTorch's autograd would follow the ladder, not the result."""
+        return array.detach() if getattr(array, "requires_grad", False) else array
+
+    def cast(self, array: Array, dtype: Any) -> Array:
+        return array if array.dtype == dtype else self.xp.astype(array, dtype)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.from_dlpack(array, device="cpu")
+
+    def freeze(self, array: Array) -> Array:
+        """`array`, read-only where the library has such a thing."""
+        return array
+
+    def slice_rows(self, array: Array, start: Any, size: int, axis: int) -> Array:
+        """`size` entries from `start` along a negative `axis`."""
+        return array[(..., slice(start, start + size), *[slice(None)] * (-1 - axis))]
+
+    def take_rows(self, array: Array, index: Array) -> Array:
+        """The rows of a `(..., n, columns)` array at a vector of positions."""
+        return self.xp.take(array, index, axis=array.ndim - 2)
+
+    def set_row(self, matrix: Array, index: Any, row: Array) -> Array:
+        """`matrix` with one row replaced. The argument may be overwritten."""
+        matrix[..., index, :] = row
+        return matrix
+
+    def upload(self, host: HostArray, dtype: np.dtype, labels: bool = False) -> Callable[[], Array]:
+        """Start to copy `host` to the default device. The result waits for the copy, and gives it."""
+        raise NotImplementedError
+
+    def favoured_length(self, length: int) -> int:
+        """The length to pad to, so that a library that compiles for each shape sees few."""
+        return length
+
+    def shards(self, array: Array, axis: int) -> Shards | None:
+        """How the rows along a negative `axis` are spread over devices, if they are."""
+        return None
+
+    def number_sharded(self, *labels: Array) -> tuple[np.ndarray, Array]:
+        """As `unique_inverse`, for the combinations of concrete labels that have `shards`."""
+        raise NotImplementedError
+
+
+def storable(dtype: np.dtype) -> np.dtype:
+    """The nearest type that devices have."""
+    return np.dtype(float) if dtype.itemsize > 8 else dtype.newbyteorder("=")

@@ -1,0 +1,47 @@
+"""Imports run one way, and only the backends know which library is in use."""
+
+import ast
+import pathlib
+
+import pytest
+
+import anyols
+
+PACKAGE = pathlib.Path(anyols.__file__).parent
+LAYERS = [
+    "_extras _status",
+    "_backends",
+    "_masks",
+    "_rows",
+    "_inputs _solver",
+    "_covariance",
+    "_absorb",
+    "_results",
+    "_fitting _anova _compare _lstsq plot",
+    "_chunks _rolling _scan",
+    "_formula _ols",
+    "_lm sklearn",
+    "__init__",
+]
+HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (
+                [node.module] if isinstance(node, ast.ImportFrom) else (alias.name for alias in node.names)
+            )
+
+
+@pytest.mark.parametrize(
+    "layer", sorted({path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")})
+)
+def test_imports(layer):
+    files, name = (
+        (PACKAGE / layer).rglob("*.py") if "." not in layer else [PACKAGE / layer],
+        layer.removesuffix(".py"),
+    )
+    used = [module.split(".") for path in files for module in imports(path)]
+    assert {parts[1] for parts in used if parts[0] == "anyols" and HEIGHT[parts[1]] >= HEIGHT[name]} <= {name}
+    assert name == "_backends" or not {"cupy", "cupyx", "jax", "dask", "torch"} & {parts[0] for parts in used}
