@@ -36,7 +36,7 @@ def compare(*fits: Fit, names: Sequence[str] | None = None, digits: int = 4, sta
     --------
     >>> X, y = np.array([[1, 0], [2, 1], [3, 1], [4, 0], [5, 1]]), [1, 4, 5, 4, 8]
     >>> anyols.compare(anyols.ols(X[:, :1], y), anyols.ols(X, y)).splitlines()[4].split()
-    ['x1', '1.400*', '1.143**']
+    ['x1', '1.400*', '1.182*']
     """
     digits, stars = check_count("digits", digits, least=1), check_flag("stars", stars)
     columns = single_fits(fits, names, "compare")

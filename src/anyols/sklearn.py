@@ -76,7 +76,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
             separately = _AS_GIVEN, _AS_GIVEN | {"ensure_2d": False}
             X, y = validate_data(self, X, _on_host(y), validate_separately=separately)
             sample_weight = _on_host(sample_weight)
-        if isinstance(sample_weight, int | float):
+        if isinstance(sample_weight, int | float | np.number):
             sample_weight = np.full(X.shape[0], sample_weight)
         fit = self.fit_ = ols(
             X,

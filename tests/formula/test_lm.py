@@ -92,6 +92,54 @@ def test_transforms_are_learnt_once_and_skip_nulls(frame, df):
     assert lm("y ~ I(x.fillna(0) > 0)", frame(df)).nobs == N
 
 
+@pytest.mark.parametrize(
+    ("term", "kept"),
+    [
+        ("I(np.log(x) > 0)", "x > 0"),
+        ("np.digitize(z, [0])", "z == z"),
+        ("I(x.fillna(0) * (z > 0))", "z == z"),
+        ("np.where(x > 0, z, 0)", "x <= 0 or x > 0 and z == z"),
+        ("I(x.isna() | (x > 0))", "y == y"),
+        ("I(w - z.mean())", "y == y"),
+        ("I(~flag)", "x == x"),
+    ],
+)
+def test_nulls_in_expressions(frame, df, term, kept):
+    df.loc[:9, "x"] = df.loc[8:19, "z"] = np.nan
+    df["flag"] = (df.x > 0).astype("boolean").where(df.x.notna())
+    assert lm(f"y ~ {term}", frame(df)).nobs == len(df.query(kept))
+
+
+def test_booleans_as_in_r(frame, df):
+    data = frame(df.assign(b=df.x > 0, c=(df.w > 1.5).astype("boolean")))
+    assert_close(lm("y ~ 0 + b", data).coef, df.y.groupby(df.x > 0).mean())
+    assert lm("y ~ b/z", data).names == ("Intercept", "b", "b[False]:z", "b[True]:z")
+    assert_close(lm("y ~ I(b + c)", data).coef, anyols.ols(1 * (df.x > 0) + (df.w > 1.5), df.y).coef)
+    fit = lm("c ~ b", data)
+    assert_close(fit.predict({"b": [0, 1]}), np.cumsum(fit.coef))
+
+
+def test_predictions_do_not_depend_on_the_other_new_rows(df):
+    df["day"] = pd.to_datetime(df.t, unit="D").where(df.t > 0)
+    fit = lm("y ~ poly(day, 2) + I(x - x.mean()) + I(((day - day.min()).dt.days / len(day)) ** 3)", df)
+    assert fit.nobs == N - 1
+    assert_close(fit.predict(df[:3].astype({"day": "M8[ns]"})), fit.predict(df)[:3])
+    with pytest.warns(anyols.InferenceWarning, match=r"x.rank\(\) depends on the other rows"):
+        lm("y ~ x.rank()", df).predict(df[:3])
+
+
+def test_names_that_python_would_confuse(df):
+    data = pd.DataFrame(
+        {"a b": df.x, "a_b": df.z, "µg": df.w, "class": df.t + 1, 1: df.firm, "Sepal.Length": df.w**2}
+    )
+    fit = lm("`1` ~ I(`a b` * a_b) + np.log(µg) + np.log(`class`)", data)
+    assert_close(
+        fit.coef, anyols.ols(np.column_stack([df.x * df.z, np.log(df.w), np.log(df.t + 1)]), df.firm).coef
+    )
+    shuffled = pa.table(data.rename(columns=str).sample(frac=1, random_state=0))
+    assert lm("scale(`Sepal.Length`) ~ . - `class`", shuffled).names[1:] == ("a b", "a_b", "µg", "1")
+
+
 def test_integers_do_not_overflow(frame, df):
     a, b = (df[name].mul(30).clip(-127, 127).astype("int8") for name in "xz")
     fit = lm("y ~ a:b + I(a**4)", frame(df.assign(a=a, b=b)))
@@ -158,6 +206,9 @@ def test_clear_errors(frame, df, rng):
         "Absorb it": lambda: lm("y ~ C(text)", frame(many)),
         "outcome g is not numeric": lambda: lm("g ~ x", data),
         "only the level 'a'": lambda: lm("y ~ g", frame(df.assign(g="a"))),
+        "names 'xx'": lambda: lm("y ~ . - xx", data),
+        "arithmetic before the ~": lambda: lm("y - x ~ z", data),
+        r"write \*\* in place": lambda: lm("y ~ I(x^2)", data),
         "not of the form": lambda: lm("x + z", data),
         "cannot be read": lambda: lm("y ~ x +* (", data),
         "indexes of data and weights differ": lambda: lm("y ~ x", df, weights=df.w[::-1]),

@@ -15,6 +15,8 @@ NAMES = ["x", "x:z", "C(g)[T.a, b=c]"]
 def test_restrictions_as_text(rng):
     fit = anyols.ols(*regression(rng), names=NAMES)
     assert_close(fit.contrast("2*(x - x:z)/4 + 1e-1").tvalue, fit.contrast([0, 0.5, -0.5, 0], -0.1).tvalue)
+    assert_close(fit.contrast("1 - x").estimate, 1 - fit.coef[1])
+    assert_close(fit.contrast("x : z").estimate, fit.coef[2])
     assert_close(fit.contrast("`x:z`", 3).tvalue, fit.contrast([0, 0, 1, 0], 3).tvalue)
     expected = fit.wald([[0, 1, -1, 0], [0, 0, 1, -1], [1, 0, 0, 0]], [0, 0, 1])
     assert_close(fit.wald("x = x:z == C(g)[T.a, b=c], Intercept = 1").statistic, expected.statistic)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from anyols._formula.evaluation import Evaluator, Numbers
+from anyols._formula.evaluation import Categories, Evaluator, Numbers
 from anyols._formula.levels import Coding, Numbered, Seen
 from anyols._formula.parsing import Expression, Parsed, codings
 from anyols._formula.table import Columns, as_numbers
@@ -53,6 +53,8 @@ class Values:
         self.outcomes: dict[str, np.ndarray] = {}
         for expression in parsed.outcomes * outcomes:
             value = evaluator.evaluate(expression, table)
+            if isinstance(value, Categories) and value.logical:
+                value = Numbers({expression.text: np.asarray(as_numbers(value.values))})
             if not isinstance(value, Numbers):
                 raise TypeError(f"The outcome {expression.text} is not numeric. Convert it to numbers.")
             self.outcomes |= value.columns
@@ -123,6 +125,7 @@ class Design:
     def matrix(self, values: Values) -> Any:
         sources: dict[Expression, Any] = {}
         for factor, value in values.factors.items():
+            value = self._as_in_fit(factor, value)
             if (
                 factor in self.codings
                 and isinstance(value, Numbers)
@@ -145,6 +148,15 @@ class Design:
         stored = tuple(dtype for term in self.products for dtype in _precisions(term, sources))
         read = functools.partial(self._read, sources, values.length)
         return LazyMatrix(read, (values.length, len(self.names)), np.dtype(float), stored)
+
+    def _as_in_fit(self, factor: Expression, value: Numbers | Numbered) -> Numbers | Numbered:
+        """Booleans may stand for 0 and 1, and the other way round."""
+        coding = self.codings.get(factor)
+        if isinstance(value, Numbers) and coding is not None and coding.logical:
+            return Numbered.of(Categories(*value.columns.values()), factor.text)  # type: ignore[arg-type]
+        if isinstance(value, Numbered) and coding is None and value.factor.logical:
+            return Numbers({factor.text: np.array([*value.distinct, np.nan], float)[value.ids]})
+        return value
 
     def _read(self, sources: dict[Expression, Any], length: int, rows: Any) -> np.ndarray:
         shape = (len(range(length)[rows]),) if isinstance(rows, slice) else rows.shape

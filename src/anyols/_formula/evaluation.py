@@ -1,11 +1,11 @@
 """The value of each factor of a formula on a table."""
 
-import ast
 import builtins
 import copy
+import functools
 import importlib
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,35 +15,13 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.cast import as_columns
 from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
 
-from anyols._formula.parsing import Expression, Parsed, unknown_column
+from anyols._formula.parsing import Expression, Parsed, alias, unalias, unknown_column
+from anyols._formula.rewriting import rewrite
 from anyols._formula.table import Column, Columns, as_column, as_numbers
 
-_AWARE_OF_NULLS = {
-    "isna",
-    "isnull",
-    "notna",
-    "notnull",
-    "isnan",
-    "isfinite",
-    "fillna",
-    "nan_to_num",
-    "shift",
-    "lag",
-}
-_HIDE_NULLS = {
-    "isin",
-    "between",
-    "contains",
-    "startswith",
-    "endswith",
-    "gt",
-    "ge",
-    "lt",
-    "le",
-    "eq",
-    "ne",
-    "where",
-}
+_CONTRASTS = {"Treatment", "Sum", "Helmert", "Poly", "Diff", "contr"}
+_PROBE_ROWS = 50
+_SCALARS = int | float | str | np.generic | pd.Timestamp | pd.Timedelta
 
 
 class Numbers(NamedTuple):
@@ -58,6 +36,7 @@ class Categories(NamedTuple):
     levels: Any = None
     spans_intercept: bool = True
     declared: bool = True
+    logical: bool = False
 
 
 class _Module(NamedTuple):
@@ -74,25 +53,27 @@ class Evaluator:
     ) -> None:
         self.columns: dict[Expression, list[str]] = {}
         self._variables: dict[str, Any] = {}
-        self._state: dict[Expression, dict[str, Any]] = {}
+        self._state: dict[Expression, dict[Any, Any]] = {}
+        for name in parsed.mentioned:
+            if name not in columns:
+                raise unknown_column(name, "The formula", columns)
         for expression in parsed.expressions:
-            used = self.columns[expression] = []
+            self.columns[expression] = [
+                n for n in expression.names if n in columns and n not in expression.called
+            ]
             for name in expression.names:
-                if name in columns and name not in expression.called:
-                    used.append(name)
-                elif expression.lookup:
-                    raise unknown_column(name, "The formula", columns)
-                elif name in caller and not (
-                    name in _BUILT_IN and _is_data(caller[name], length, expression, name)
-                ):
-                    self._variables[name] = _borrowed(caller[name], name, length, expression, columns)
-                elif name not in _BUILT_IN and not (name in expression.called and hasattr(builtins, name)):
-                    if name in expression.called:
+                called = name in expression.called
+                if name in self.columns[expression]:
+                    continue
+                if name in caller and _may_borrow(caller[name], name, called, length):
+                    self._variables[name] = _kept(caller[name])
+                elif name not in _BUILT_IN and name not in ("int", "float", "str", "bool"):
+                    if not called:
+                        raise unknown_column(name, "The formula", columns)
+                    if not hasattr(builtins, name):
                         raise ValueError(
                             f"The formula calls {name}(), which is not defined. Define or import it."
                         )
-                    if name not in ("int", "float", "str", "bool"):
-                        raise unknown_column(name, "The formula", columns)
 
     def variable(self, name: str) -> Any:
         value = (
@@ -106,95 +87,120 @@ class Evaluator:
         text = expression.text
         if expression.lookup:
             return _classified(table.column(text), text)
-        value = self._run(expression, table)
+        value, missing = self._run(expression, table)
+        tidied = functools.partial(_tidied, text=text, index=table.index, missing=missing)
         if isinstance(value, Categories):
-            return value._replace(values=self._tidied(value.values, expression, table))
+            return value._replace(values=tidied(value.values))
         if isinstance(value, FactorValues) and value.__formulaic_metadata__.encoder:
             raise ValueError(f"{text} has an encoding of its own, which is not supported. Use C().")
         parts = as_columns(value)
         if not isinstance(parts, dict):
-            return _classified(self._tidied(parts, expression, table), text)
+            return _classified(tidied(parts), text)
         named = {f"{text}[{key}]": part for key, part in parts.items() if not str(key).startswith("__")}
-        columns = {name: as_numbers(self._tidied(part, expression, table)) for name, part in named.items()}
+        columns = {name: as_numbers(tidied(part)) for name, part in named.items()}
         if any(column is None for column in columns.values()):
             raise TypeError(f"{text} gives several columns that are not all numbers. Make each a term.")
         return Numbers(columns)  # type: ignore[arg-type]
 
-    def _run(self, expression: Expression, table: Columns) -> Any:
-        used = self.columns[expression]
-        names = {
-            name: table.operand(name) if name in used else self.variable(name) for name in expression.names
-        }
-        if "Q" in expression.called:
-            names["Q"] = table.operand
+    def depends_on_other_rows(self, expression: Expression, table: Columns) -> bool:
+        """Whether the last rows of `table` get other values when they are evaluated alone."""
+        count = min(_PROBE_ROWS, table.length // 2)
+        try:
+            whole, alone = (self.evaluate(expression, rows) for rows in (table, table.tail(count)))
+        except ValueError:
+            return True
+        pairs = zip(
+            *(v.columns.values() if isinstance(v, Numbers) else [v.values] for v in (whole, alone)),
+            strict=False,
+        )
+        return not all(_same(np.asarray(a)[table.length - count :], np.asarray(b)) for a, b in pairs)
+
+    def _run(self, expression: Expression, table: Columns) -> tuple[Any, np.ndarray]:
+        """The value, and the rows in which it is missing whatever it holds."""
+        used, missing = self.columns[expression], np.zeros(table.length, bool)
+        code, watched = rewrite(expression.tree, list(map(alias, used)))
         # What is learnt on the first table is kept, and later tables cannot change it.
         state = copy.deepcopy(self._state.get(expression, {}))
+
+        def watch(value: Any) -> Any:
+            if np.shape(value) == missing.shape:
+                missing[np.asarray(pd.isna(value))] = True
+            return value
+
+        def learnt(place: int, value: Any) -> Any:
+            return state.setdefault(place, value) if isinstance(value, _SCALARS) else value
+
+        names = {"_number": _number, "_watch": watch, "_learnt": learnt}
+        for name in expression.names:
+            value = table.operand(name) if name in used else self.variable(name)
+            if alias(name) in watched:
+                value = watch(value).fillna(False).astype(bool) if value.dtype.kind == "b" else watch(value)
+            names[alias(name)] = value
         try:
             with np.errstate(all="ignore"):
-                value = stateful_eval(expression.text, names, {}, state, None)
+                value = stateful_eval(code, names, {}, state, None)
         except Exception as error:
-            raise ValueError(
-                f"{expression.text} cannot be evaluated: {type(error).__name__}: {error}"
-            ) from error
+            hint = " For a power, write ** in place of ^." * ("^" in code)
+            reason = f"{type(error).__name__}: {unalias(str(error))}"
+            raise ValueError(f"{expression.text} cannot be evaluated: {reason}{hint}") from error
         self._state.setdefault(expression, state)
-        return value
+        return value, missing
 
-    def _tidied(self, value: Any, expression: Expression, table: Columns) -> Column:
-        value = value.__wrapped__ if isinstance(value, FactorValues) else value
-        if getattr(value, "shape", None) != (table.length,) and not (
-            isinstance(value, list) and len(value) == table.length
-        ):
-            raise ValueError(
-                f"{expression.text} does not give one value for each row of data. Make it do so."
-            )
-        if isinstance(value, pd.Series) and not value.index.equals(table.index):
-            raise ValueError(
-                f"{expression.text} changes the order of the rows. Make it keep the index of data."
-            )
-        series = pd.Series(value, table.index, copy=False)
-        if _hides_nulls(expression):
-            for name in self.columns[expression]:
-                if (null := np.asarray(pd.isna(table.column(name)))).any():
-                    series = (series.astype("boolean") if series.dtype == bool else series).mask(null)
-        return as_column(series, expression.text)
+
+def _tidied(value: Any, text: str, index: Any, missing: np.ndarray) -> Column:
+    value = value.__wrapped__ if isinstance(value, FactorValues) else value
+    if (np.shape(value) if isinstance(value, list) else getattr(value, "shape", None)) != missing.shape:
+        raise ValueError(f"{text} does not give one value for each row of data. Make it do so.")
+    if isinstance(value, pd.Series) and not value.index.equals(index):
+        raise ValueError(f"{text} changes the order of the rows. Make it keep the index of data.")
+    series = pd.Series(value, index, copy=False)
+    if missing.any():
+        nullable = not isinstance(series.dtype, np.dtype) or series.dtype.kind not in "biu"
+        series = (series if nullable else pd.Series(pd.array(series.to_numpy()), index)).mask(missing)
+    return as_column(series, text)
 
 
 def _classified(values: Column, name: str) -> Numbers | Categories:
-    if isinstance(values, pd.Series) and values.dtype.kind == "c":
+    if values.dtype.kind == "c":
         raise TypeError(f"{name} holds complex numbers. Fit the real and imaginary parts separately.")
+    if values.dtype.kind == "b":
+        return Categories(values, levels=[0, 1], logical=True)
     numbers = as_numbers(values)
     return Categories(values, declared=False) if numbers is None else Numbers({name: numbers})
 
 
-def _words(expression: Expression) -> Iterator[str]:
-    for node in ast.walk(expression.syntax[0]):
-        yield "eq" if isinstance(node, ast.Compare) else getattr(node, "attr", getattr(node, "id", ""))
+def _number(value: Any) -> Any:
+    return value.astype(float) if getattr(getattr(value, "dtype", None), "kind", "") == "b" else value
 
 
-def _hides_nulls(expression: Expression) -> bool:
-    """In Python a comparison with NaN is false, where in R it is missing."""
-    words = set(_words(expression))
-    return bool(words & _HIDE_NULLS) and not words & _AWARE_OF_NULLS
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    if a.dtype.kind == b.dtype.kind == "f":
+        return np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
+    known = ~pd.isna(a)
+    return bool((known != pd.isna(b)).all() and (a[known] == b[known]).all())
 
 
-def _is_data(value: Any, length: int | None, expression: Expression, name: str) -> bool:
-    if name in expression.called:
-        return not callable(value)
-    size = (
-        len(value)
-        if hasattr(value, "__array__") and getattr(value, "ndim", 1) > 0 and not isinstance(value, type)
-        else 0
-    )
-    return size > 1000 or (size > 0 and size == length) or hasattr(value, "iloc")
+def _may_borrow(value: Any, name: str, called: bool, length: int | None) -> bool:
+    """Whether a variable of the caller's is what the formula means."""
+    if name in _BUILT_IN:
+        # Those libraries have functions of the same names, which forget their state or take one number.
+        namesake = (getattr(value, "__module__", None) or "").partition(".")[0] in (
+            "patsy",
+            "sklearn",
+            "math",
+        )
+        if namesake or name in _CONTRASTS or (called and not callable(value)):
+            return False
+    if callable(value) or isinstance(value, types.ModuleType):
+        return True
+    # A column outside the table could not follow the rows to a new one.
+    size = len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else 0
+    return not (size > 1000 or (size > 0 and size == length) or hasattr(value, "iloc"))
 
 
-def _borrowed(
-    value: Any, name: str, length: int | None, expression: Expression, columns: Mapping[str, Any]
-) -> Any:
+def _kept(value: Any) -> Any:
     if isinstance(value, types.ModuleType):
         return _Module(value.__name__)
-    if _is_data(value, length, expression, name):  # it could not follow the rows to a new table
-        raise unknown_column(name, "The formula", columns)
     return value if callable(value) else copy.deepcopy(value)
 
 
@@ -204,13 +210,14 @@ def _categorical(
     return Categories(data, contrasts, levels, spans_intercept)
 
 
-def _skipping_nulls(transform: Any) -> Any:
-    """formulaic's means are NaN if any value is."""
+def _on_numbers(transform: Any, skip_nulls: bool) -> Any:
+    """formulaic would take dates as their raw ticks, and its means are NaN if any value is."""
 
     @stateful_transform  # type: ignore[untyped-decorator]
     def learnt(data: Any, *arguments: Any, _state: Any = None, **options: Any) -> Any:
-        data = np.asarray(data, float)
-        if not _state:
+        numbers = as_numbers(as_column(data, "data")) if isinstance(data, pd.Series) else data
+        data = np.asarray(data if numbers is None else numbers, float)
+        if skip_nulls and not _state:
             complete = np.isfinite(data).all(axis=tuple(range(1, data.ndim)))
             transform(data[complete], *arguments, _state=_state, **options)
         return transform(data, *arguments, _state=_state, **options)
@@ -219,4 +226,5 @@ def _skipping_nulls(transform: Any) -> Any:
 
 
 _BUILT_IN: dict[str, Any] = TRANSFORMS | {"C": _categorical, "factor": _categorical, "sqrt": np.sqrt}
-_BUILT_IN |= {name: _skipping_nulls(TRANSFORMS[name]) for name in ("center", "scale", "standardize")}
+_BUILT_IN |= {name: _on_numbers(TRANSFORMS[name], True) for name in ("center", "scale", "standardize")}
+_BUILT_IN |= {name: _on_numbers(TRANSFORMS[name], False) for name in ("poly", "bs", "cc", "cr", "cs")}

@@ -18,7 +18,7 @@ from anyols._formula.evaluation import Evaluator
 from anyols._formula.levels import Seen
 from anyols._formula.parsing import parse, unknown_column
 from anyols._formula.recipe import Recipe, labels_of, weights_of
-from anyols._formula.row_wise import check_row_wise
+from anyols._formula.row_wise import is_row_wise
 from anyols._formula.table import Columns
 from anyols._inputs.host import check_indexes
 from anyols._inputs.lazy import row_chunks
@@ -44,7 +44,7 @@ class Request(NamedTuple):
     caller: Mapping[str, Any]
 
     def recipe(self, table: Columns, length: int | None) -> Recipe:
-        parsed = parse(self.formula, tuple(table.names))
+        parsed = parse(self.formula, table.variables)
         evaluator = Evaluator(parsed, table.names, length, self.caller)
         return Recipe(parsed, evaluator, self.weights, self.by, tuple(self.covariance.columns().values()))
 
@@ -72,7 +72,10 @@ def fit_formula(data: Any, request: Request) -> Fit:
         request.drop_singletons,
         target,
     )
-    return _with_recipe(fit, recipe.settled(design), tuple(values.outcomes))
+    doubtful = (e for e in recipe.parsed.expressions if not is_row_wise(e, recipe.evaluator))
+    relative = tuple(e.text for e in doubtful if recipe.evaluator.depends_on_other_rows(e, table))
+    recipe = dataclasses.replace(recipe.settled(design), relative=relative, rows=table.length)
+    return _with_recipe(fit, recipe, tuple(values.outcomes))
 
 
 def _with_recipe(fit: Fit, recipe: Recipe, outcomes: tuple[str, ...]) -> Fit:
@@ -129,7 +132,13 @@ def _check_chunkable(recipe: Recipe, request: Request, table: Columns) -> None:
         if name is not None and name not in table.names:
             raise unknown_column(name, where, table.names)
     for expression in recipe.parsed.expressions:
-        check_row_wise(expression, recipe.evaluator)
+        if not is_row_wise(expression, recipe.evaluator):
+            raise ValueError(
+                f"{expression.text} may depend on other rows, which is not supported on data that is read in "
+                "chunks. Use arithmetic and NumPy's elementwise functions, with any mean or knots "
+                "written out, or "
+                "add it to the data as a column."
+            )
 
 
 def _survey(recipe: Recipe, data: Any) -> Survey:

@@ -82,10 +82,11 @@ class Coding:
     levels: Sequence[Any]
     contrasts: Any
     spans_intercept: bool
+    logical: bool
 
     @classmethod
     def of(cls, seen: Seen, name: str) -> "Coding":
-        order, contrasts, levels, spans_intercept, _ = seen.factor
+        order, contrasts, levels, spans_intercept, _, logical = seen.factor
         if levels is not None:
             levels = list(levels)
         elif order is not None:
@@ -100,10 +101,13 @@ class Coding:
         contrasts = contrasts() if inspect.isclass(contrasts) else contrasts
         if not isinstance(contrasts, Contrasts):
             contrasts = TreatmentContrasts() if contrasts is None else CustomContrasts(contrasts)
-        return cls(name, levels, contrasts, spans_intercept)
+        return cls(name, levels, contrasts, spans_intercept, logical)
 
     def columns(self, reduced: bool) -> tuple[list[str], np.ndarray]:
         """Names, and a row for each with its value at each level and then NaN, for a missing one."""
+        if self.logical:  # one column of 0 and 1, except where the term needs both levels
+            names = [self.name] if reduced else [f"{self.name}[{level}]" for level in (False, True)]
+            return names, np.array([[1, 0, np.nan], [0, 1, np.nan]])[-len(names) :]
         if reduced and len(self.levels) < 2:
             raise ValueError(
                 f"{self.name} has only the level {self.levels[0]!r} in the rows in use. Leave it out."

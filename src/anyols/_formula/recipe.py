@@ -17,6 +17,8 @@ from anyols._inputs.host import check_indexes, read_numbers
 from anyols._inputs.labels import Codes, host_labels
 from anyols._inputs.weights import Frequency, unwrap
 from anyols._results.model import Data
+from anyols._results.report import warn
+from anyols._status import InferenceWarning
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,6 +30,9 @@ class Recipe:
     labels: tuple[Any, ...]
     """These three are as given: column names, arrays or None. The last are those of the covariance."""
     design: Design | None = None
+    relative: tuple[str, ...] = ()
+    """The factors whose value in a row depends on the other rows, of which the fit had `rows`."""
+    rows: int = 0
 
     @property
     def text(self) -> str:
@@ -75,6 +80,12 @@ class Recipe:
         """The arguments for a method of the fit. What is not `given` comes from the table."""
         table, design = Columns(data), self.design
         assert design is not None
+        if self.relative and table.length != self.rows:
+            warn(
+                f"{self.relative[0]} depends on the other rows, and has been computed from these, not from "
+                "those of the fit. Add it to the data as a column.",
+                InferenceWarning,
+            )
         check_indexes(data=table.native, y=given.y, weights=unwrap(given.weights)[0], by=given.by)
         weights = self.weights if own and given.weights is None else given.weights
         by = self.by if given.by is None else given.by

@@ -8,7 +8,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.contrasts import Contrasts
 
 from anyols._formula.evaluation import Evaluator
-from anyols._formula.parsing import Expression
+from anyols._formula.parsing import Expression, alias
 
 _FUNCTIONS = (
     np.where,
@@ -16,7 +16,7 @@ _FUNCTIONS = (
     np.round,
     np.nan_to_num,
     abs,
-    *(TRANSFORMS[name] for name in ("I", "Q", "exp10")),
+    *(TRANSFORMS[name] for name in ("I", "exp10")),
 )
 _MEMBERS = {
     *("abs", "astype", "between", "clip", "fillna", "isin", "isna", "notna", "round"),
@@ -35,16 +35,14 @@ _OPERATIONS = (
 )
 
 
-def check_row_wise(expression: Expression, evaluator: Evaluator) -> None:
+def is_row_wise(expression: Expression, evaluator: Evaluator) -> bool:
+    """True only where that is certain."""
     if expression.lookup:
-        return
-    (tree, aliases), columns = expression.syntax, evaluator.columns[expression]
+        return True
+    columns = set(map(alias, evaluator.columns[expression]))
 
     def constant(node: ast.AST) -> bool:
-        quoted = "Q" in expression.called
-        return not quoted and not any(
-            aliases.get(n.id, n.id) in columns for n in ast.walk(node) if isinstance(n, ast.Name)
-        )
+        return not any(part.id in columns for part in ast.walk(node) if isinstance(part, ast.Name))
 
     def named(node: ast.AST) -> Any:
         if isinstance(node, ast.Attribute):
@@ -61,22 +59,16 @@ def check_row_wise(expression: Expression, evaluator: Evaluator) -> None:
             if isinstance(node.func, ast.Attribute) and not constant(node.func):
                 alone = node.func.attr != "isin" or all(map(constant, arguments))
                 return alone and row_wise(node.func) and all(map(row_wise, arguments))
-            return _is_row_wise(named(node.func), node, evaluator) and all(map(row_wise, arguments))
+            return _known_row_wise(named(node.func), node, evaluator) and all(map(row_wise, arguments))
         if isinstance(node, _OPERATIONS) and not isinstance(node, ast.MatMult):
             return all(map(row_wise, ast.iter_child_nodes(node)))
         return False
 
-    if not row_wise(tree):
-        raise ValueError(
-            f"{expression.text} may depend on other rows, which is not supported on data that is read "
-            "in chunks. "
-            "Use arithmetic and NumPy's elementwise functions, with any mean or knots written out, or add it "
-            "to the data as a column."
-        )
+    return row_wise(expression.tree)
 
 
-def _is_row_wise(function: Any, call: ast.Call, evaluator: Evaluator) -> bool:
-    if function is TRANSFORMS["poly"]:
+def _known_row_wise(function: Any, call: ast.Call, evaluator: Evaluator) -> bool:
+    if function is evaluator.variable("poly"):
         return any(keyword.arg == "raw" and ast.unparse(keyword.value) == "True" for keyword in call.keywords)
     if isinstance(function, np.ufunc):
         return function.signature is None

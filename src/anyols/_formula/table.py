@@ -5,7 +5,9 @@ from typing import Any, TypeAlias
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow
 
+from anyols._backends import is_dask
 from anyols._formula.parsing import unknown_column
 from anyols._inputs.host import column_labels, read_numbers
 
@@ -17,12 +19,14 @@ class Columns:
     """Each is converted when it is first asked for, and numbers are not copied unless they hold nulls."""
 
     def __init__(self, data: Any) -> None:
+        if is_dask(data) or hasattr(data, "scanner"):
+            raise TypeError(
+                "Data that is read in chunks is not supported by this method. Pass a table in memory."
+            )
         self.native = pd.DataFrame(data) if isinstance(data, dict) else data
         if (labels := column_labels(self.native)) is None:
             raise TypeError(f"data is a {type(data).__name__}. Pass a pandas, polars or pyarrow table.")
         if type(self.native).__name__ == "RecordBatch":
-            import pyarrow
-
             self.native = pyarrow.table(self.native)
         elif hasattr(self.native, "to_cupy"):
             self.native = self.native.to_pandas()
@@ -31,6 +35,23 @@ class Columns:
         self.index = (
             self.native.index if isinstance(self.native, pd.DataFrame) else pd.RangeIndex(self.length)
         )
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names, less those of an index that pandas has stored as columns."""
+        stored = getattr(
+            getattr(type(self.native), "schema", None) and self.native.schema, "pandas_metadata", None
+        )
+        index = stored["index_columns"] if stored else []
+        return tuple(
+            name for name in self.names if name not in index and not name.startswith("__index_level_")
+        )
+
+    def tail(self, count: int) -> "Columns":
+        """The last rows of the columns that have been read."""
+        rows = slice(self.length - count, None)
+        columns = {name: getattr(values, "array", values)[rows] for name, values in self._read.items()}
+        return Columns(pd.DataFrame(columns, self.index[rows]))
 
     def column(self, name: str, where: str = "The formula") -> Column:
         if name not in self._read:
@@ -53,7 +74,9 @@ class Columns:
 
     def _convert(self, native: Any, name: str) -> Column:
         if isinstance(native, pd.Series):
-            return as_column(native, name)
+            if not str(native.dtype).startswith("dictionary"):
+                return as_column(native, name)
+            native = pyarrow.table({"": native})[0]
         series = nw.from_native(native, series_only=True)
         dtype = series.dtype
         if dtype.is_float() or (dtype.is_integer() and not series.null_count()):
@@ -66,28 +89,32 @@ class Columns:
         if isinstance(values.dtype, pd.CategoricalDtype) and not values.cat.ordered:
             # Here the order of the categories is only that in which they came.
             values = values.cat.reorder_categories(values.cat.categories.sort_values())
-        return as_column(values, name)
+        return as_column(values.set_axis(self.index), name)
 
 
 def as_column(series: pd.Series, name: str) -> Column:
-    """Numbers and booleans as an array, unless floats would round them."""
+    """Numbers and booleans as an array, unless they have nulls and floats would change them."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         return series.to_numpy()
     if dtype == np.dtype(object):
         kind = pd.api.types.infer_dtype(series)
-        if kind in ("floating", "mixed-integer-float", "decimal", "boolean", "empty"):
+        if kind in ("floating", "mixed-integer-float", "decimal", "empty"):
             return np.asarray(read_numbers(series.to_numpy(), f"data[{name!r}]"))
-        if kind not in ("integer", "date", "datetime"):
+        if kind not in ("integer", "boolean", "date", "datetime"):
             return series
         series = (
-            series.convert_dtypes() if kind == "integer" else pd.to_datetime(series, utc=kind == "datetime")
+            series.convert_dtypes()
+            if kind in ("integer", "boolean")
+            else pd.to_datetime(series, utc=kind == "datetime")
         )
     elif isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
         return (
             series.astype(dtype.numpy_dtype) if getattr(dtype.pyarrow_dtype, "tz", None) is None else series
         )
-    if pd.api.types.is_numeric_dtype(series.dtype) or pd.api.types.is_bool_dtype(series.dtype):
+    if series.dtype.kind == "b":
+        return series.astype("boolean") if series.hasnans else series.to_numpy(bool)
+    if pd.api.types.is_numeric_dtype(series.dtype):
         if isinstance(series.dtype, pd.CategoricalDtype) or (
             series.dtype.kind in "iu" and not _exact_in_float(series)
         ):
@@ -112,4 +139,4 @@ def as_numbers(values: Column) -> np.ndarray | None:
         return as_numbers(values - pd.Timestamp(0, tz=values.dt.tz and "UTC").as_unit("s"))
     if values.dtype.kind == "m":
         return (values / pd.Timedelta(days=1).as_unit("s")).to_numpy(float, na_value=np.nan)
-    return values.to_numpy(float, na_value=np.nan) if values.dtype.kind in "iu" else None
+    return values.to_numpy(float, na_value=np.nan) if values.dtype.kind in "iub" else None

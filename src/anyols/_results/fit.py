@@ -200,8 +200,8 @@ class Fit:
         """
         fit = self._estimates
         with self._scope():
-            matrix, value, several = hypotheses.read_restrictions(fit, c, value, "c", self.names)
-            parts = hypotheses.contrast(fit, matrix, value)
+            matrix, offset, value, several = hypotheses.read_restrictions(fit, c, value, "c", self.names)
+            parts = hypotheses.contrast(fit, matrix, offset, value)
             warn_if_undefined(fit, fit.ops.xp.isnan(parts[2]) & ~fit.has(FAILED)[..., None], "test")
             estimate, stderr, t, p, df = (self._present(a if several else a[..., 0], several) for a in parts)
         return Contrast(estimate, stderr, t, p, df, f"float{float_bits(fit.ops, matrix.dtype)}")
@@ -213,8 +213,8 @@ class Fit:
         """
         fit = self._estimates
         with self._scope():
-            matrix, value, _ = hypotheses.read_restrictions(fit, R, value, "R", self.names)
-            parts = hypotheses.wald(fit, matrix, value)
+            matrix, offset, value, _ = hypotheses.read_restrictions(fit, R, value, "R", self.names)
+            parts = hypotheses.wald(fit, matrix, value - offset)
             warn_if_undefined(fit, fit.ops.xp.isnan(parts[0]) & ~fit.has(FAILED), "test")
             statistic, p, df = (self._present(part, 0) for part in parts)
         return Wald(statistic, p, (matrix.shape[0], df))
@@ -317,7 +317,11 @@ class Fit:
 
     def _lazily(self, method: Callable[..., Array], data: Data) -> Any:
         """A Dask array of `method` on each chunk."""
-        coef = self.coef
+        coef, formula = self.coef, self._model.formula
+        if formula is not None and formula.relative:
+            raise ValueError(
+                f"{formula.relative[0]} depends on other rows, which is not supported with Dask. Compute X."
+            )
         if data.by is not None or data.absorb is not None or coef.ndim > 1 + self._model.outcome_axis:
             raise ValueError(
                 "X is a Dask collection, which is not supported with by, absorb or a batch. Compute it."

@@ -49,22 +49,18 @@ class Wald:
 
 def read_restrictions(
     fit: Estimates, matrix: Any, value: Any, name: str, names: Sequence[str]
-) -> tuple[Array, Array, bool]:
-    """`(r, q)` combinations and their `(r,)` values on the fit's device, and whether a matrix was given."""
+) -> tuple[Array, Array, Array, bool]:
+    """R, u and v of R·β + u = v on the fit's device, and whether a matrix was given."""
     like = fit.solution.coef
     ops, q = fit.ops, like.shape[-1]
-    stated = None
-    if isinstance(matrix, list | tuple) and matrix and all(isinstance(item, str) for item in matrix):
-        matrix, stated = parse_restrictions(", ".join(matrix), names, name)
-    elif isinstance(matrix, str):
-        matrix, stated = parse_restrictions(matrix, names, name)
-        matrix = matrix[0] if len(matrix) == 1 else matrix
-    if stated is not None and stated.any():
-        if np.any(value):
-            raise ValueError(
-                f"{name} has a constant of its own, and value is not zero. Give it in one place."
-            )
-        value = stated
+    offset = np.zeros(())
+    listed = isinstance(matrix, list | tuple) and matrix and all(isinstance(item, str) for item in matrix)
+    if listed or isinstance(matrix, str):
+        matrix, offset, stated = parse_restrictions(", ".join(matrix) if listed else matrix, names, name)
+        matrix = matrix if listed or len(matrix) > 1 else matrix[0]
+        if stated.any() and np.any(value):
+            raise ValueError(f"{name} has a value of its own, and value is not zero. Give it in one place.")
+        value = stated if stated.any() else value
     matrix, value = whole(as_array(matrix, name)), whole(as_array(value, "value"))
     if matrix.ndim not in (1, 2) or matrix.shape[-1] != q or 0 in matrix.shape:
         raise ValueError(
@@ -83,8 +79,10 @@ def read_restrictions(
             raise ValueError(f"{label} holds NaN or infinity. Pass finite numbers.")
     if not backend_of(matrix).is_traced(matrix):
         _check_rows(backend_of(matrix).to_host(matrix).astype(float), name)
-    matrix, value = (ops.cast(beside(like, a, name, "the fit"), like.dtype) for a in (matrix, value))
-    return matrix, value, several
+    matrix, offset, value = (
+        ops.cast(beside(like, a, name, "the fit"), like.dtype) for a in (matrix, offset, value)
+    )
+    return matrix, offset, value, several
 
 
 def _check_rows(matrix: np.ndarray, name: str) -> None:
@@ -116,9 +114,10 @@ def _combine(fit: Estimates, matrix: Array) -> tuple[Array, Array]:
 
 
 @compiled
-def contrast(fit: Estimates, matrix: Array, value: Array) -> tuple[Array, ...]:
+def contrast(fit: Estimates, matrix: Array, offset: Array, value: Array) -> tuple[Array, ...]:
     xp = fit.ops.xp
     estimate, directions = _combine(fit, matrix)
+    estimate = estimate + offset
     stderr = fit.nan_where(xp.isnan(estimate), sandwich.standard_errors(fit, directions))
     t = fit.nan_where(fit.untestable[..., None], (estimate - value) / stderr)
     df = xp.broadcast_to(fit.df_inference[..., None], t.shape)

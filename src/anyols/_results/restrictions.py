@@ -9,13 +9,17 @@ from collections.abc import Sequence
 import numpy as np
 
 
-def parse_restrictions(text: str, names: Sequence[str], argument: str) -> tuple[np.ndarray, np.ndarray]:
-    """R and v of R·β = v, from text such as "a = 2*b, c - 1". The longest name that fits is the one meant."""
-    longest_first = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True))
+def parse_restrictions(
+    text: str, names: Sequence[str], argument: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """R, u and v of R·β + u = v, from text such as "a = 2*b + 1, c - 1". The longest name that fits wins."""
+    longest_first = "|".join(_loosely(name) for name in sorted(names, key=len, reverse=True))
     pattern = re.compile(
         rf"`(?P<quoted>{longest_first})`|(?<![\w.])(?P<bare>{longest_first})(?![\w.])|(?P<other>`[^`]*`|(?<![\w.])[^\W\d][\w.]*)"
     )
-    place = {name: j for j, name in enumerate(names)}
+    place = {"".join(name.split()): j for j, name in enumerate(names)} | {
+        name: j for j, name in enumerate(names)
+    }
 
     def refuse(reason: str) -> ValueError:
         return ValueError(f"{argument}={text!r} {reason}")
@@ -27,7 +31,8 @@ def parse_restrictions(text: str, names: Sequence[str], argument: str) -> tuple[
             raise refuse(f"names {unknown!r}, which is not a coefficient. {hint}")
         if match["bare"] and re.fullmatch(r"[\d.]+", match["bare"]):
             return match["bare"]  # a name that is a number needs backticks
-        return f" b{place[match['quoted'] or match['bare']]} "
+        name = match["quoted"] or match["bare"]
+        return f" b{place[name if name in place else ''.join(name.split())]} "
 
     def linear(node: ast.AST) -> np.ndarray:
         """The weight of each coefficient, and then the constant."""
@@ -54,5 +59,11 @@ def parse_restrictions(text: str, names: Sequence[str], argument: str) -> tuple[
             sides = [linear(ast.parse(side.strip(), mode="eval").body) for side in equation.split("=")]
         except SyntaxError:
             raise refuse('cannot be read. Write restrictions like "x1 = x2, 2*x3 = 1".') from None
-        rows += sides if len(sides) == 1 else [a - b for a, b in itertools.pairwise(sides)]
-    return np.array(rows)[:, :-1], -np.array(rows)[:, -1]
+        rows += [np.r_[sides[0], 0]] * (len(sides) == 1)
+        rows += [np.r_[(a - b)[:-1], 0, (b - a)[-1]] for a, b in itertools.pairwise(sides)]
+    return np.array(rows)[:, :-2], np.array(rows)[:, -2], np.array(rows)[:, -1]
+
+
+def _loosely(name: str) -> str:
+    """A pattern for `name` in which the spaces beside its operators are optional."""
+    return r"\s*".join(map(re.escape, re.findall(r"\w+(?: +\w+)*|\S", name))) or "(?!)"
