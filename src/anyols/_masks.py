@@ -28,5 +28,7 @@ def all_finite(ops: Backend, *vectors: Array) -> Array:
 def power_of_two(ops: Backend, sizes: Array) -> Array:
     """A unit near each size that rounds nothing, from the spacing of floats: pow is not exact everywhere."""
     xp = ops.xp
-    lifted = positive(ops, sizes) / float(xp.finfo(sizes.dtype).eps)
-    return xp.nextafter(lifted, xp.full_like(lifted, math.inf)) - lifted
+    sizes, eps = positive(ops, sizes), float(xp.finfo(sizes.dtype).eps)
+    lifted = xp.where(sizes < 1, sizes / eps, sizes)
+    spacing = xp.nextafter(lifted, xp.full_like(lifted, math.inf)) - lifted
+    return xp.where(sizes < 1, spacing, spacing / eps)

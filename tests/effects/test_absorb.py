@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import tracemalloc
 import warnings
@@ -134,12 +135,14 @@ def test_outcomes_with_their_own_missing_rows(rng):
         assert_close(fit.effects[0][j], alone.effects[0])
 
 
-def test_singletons_are_dropped_repeatedly(rng):
+def test_singletons_are_dropped_repeatedly(lib, rng):
     X, y, (workers, firms) = panel(rng)
     workers %= 8
     # A tail of four rows, of which only the last starts alone.
     workers[:4], firms[:4] = [50, 50, 51, 51], [0, 60, 60, 61]
-    fit = anyols.ols(X, y, absorb=[workers, firms])
+    fit = anyols.ols(lib(X), y, absorb=[workers, firms])
+    with pytest.raises(ValueError, match=r"infinite value .* row 3"):
+        anyols.ols(lib(X), np.where(firms == 61, np.inf, y), absorb=[workers, firms])
     assert_as_with_dummies(fit, with_dummies(X[4:], y[4:], [workers[4:], firms[4:]]))
     assert "Observations: 396 (4 singletons dropped)" in fit.summary()
     assert anyols.ols(X, y, absorb=[workers, firms], weights=anyols.Frequency(np.full(400, 2))).nobs == 800
@@ -182,6 +185,26 @@ def test_a_long_chain_converges(lib, rng):
     # On a tree, the effects span a dummy for each pair of worker and firm.
     expected = anyols.ols(X, y, absorb=worker * 10_000 + firm, drop_singletons=False, cov="HC0")
     assert_as_with_dummies(fit, expected)
+
+
+def test_a_long_chain_without_float64_is_right_or_an_error(lib32, rng):
+    X, y, labels = chain(rng, 1000)
+    X, y = np.column_stack([X, labels[1] / 100]).astype("float32"), y.astype("float32")
+    if lib32.name == "strict-float32":  # the device has none, where JAX has it switched off
+        with pytest.raises(ValueError, match="did not converge"):
+            anyols.ols(lib32(X), lib32(y), absorb=labels, drop_singletons=False)
+        return
+    with pytest.warns(anyols.RankWarning, match="x3"):
+        fit = anyols.ols(lib32(X), lib32(y), absorb=labels, drop_singletons=False)
+    assert host(fit.coef).dtype == host(fit.effects[0]).dtype == "float32"
+    assert_close(fit.coef[:2], anyols.ols(X[:, :2], y, absorb=labels, drop_singletons=False).coef, 1e-5)
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_an_effect_nested_in_another_adds_nothing(rng, order):
+    X, y, (firm, _, year) = panel(rng, 3)
+    labels = [[firm, year, firm // 5 * 4 + year][j] for j in order]
+    assert_as_with_dummies(anyols.ols(X, y, absorb=labels, drop_singletons=False), with_dummies(X, y, labels))
 
 
 def test_failure_to_converge_is_an_error(monkeypatch, rng):

@@ -64,6 +64,19 @@ def test_frames_bring_their_names(rng):
         assert_close(fit.coef, anyols.ols(X, y).coef)
 
 
+def test_columns_of_a_shuffled_frame_stay_paired(rng):
+    dd = pytest.importorskip("dask.dataframe")
+    X, y = awkward.plain(rng)
+    data = pd.DataFrame({"x": X[:, 0], "y": y, "g": np.arange(N) % 7})
+    lazy = dd.from_pandas(data, npartitions=8)
+    shuffled = lazy.set_index("g")
+    assert_same_fit(anyols.ols(shuffled[["x"]], shuffled.y, cov="HC1"), anyols.ols(data.x, y, cov="HC1"))
+    assert_close(anyols.ols(lazy.x, lazy.y.repartition(npartitions=3)).coef, anyols.ols(data.x, y).coef)
+    for reordered in (data.y[::-1], dd.from_pandas(data.y[::-1], npartitions=3, sort=False)):
+        with pytest.raises(ValueError, match="indexes of X and y differ"):
+            anyols.ols(lazy[["x"]], reordered)
+
+
 def test_each_chunk_is_computed_once_a_pass(rng):
     calls = []
     data = da.from_array(np.column_stack(awkward.drifting(rng)), (1000, 4))

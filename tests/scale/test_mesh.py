@@ -68,6 +68,12 @@ def test_rows_are_never_gathered_on_any_rung(shard, rng, method):
     assert_same_fit(program(*arguments), fit(X, y, np.arange(N) % 11), p_rtol=1e-7)
 
 
+def test_labels_from_the_host_under_jit(shard, rng):
+    (X, y), cov = awkward.plain(rng), Cluster(np.arange(N) % 70, np.arange(N) // 2)
+    stderr = jax.jit(lambda X: anyols.ols(X, y, cov=cov, method="normal").stderr)(shard(X))
+    assert_close(stderr, anyols.ols(X, y, cov=cov).stderr)
+
+
 def test_gradients_stay_sharded(shard, rng):
     (X, y), ids = awkward.plain(rng), np.arange(N) % 11
     with jax.set_mesh(shard(y).sharding.mesh):

@@ -167,6 +167,18 @@ def test_a_source_may_change_its_order_and_classical_errors_read_it_once(rng):
     assert anyols.ols_chunks(lambda: next(passes)).nobs == N
 
 
+def test_rows_that_are_not_in_use_change_nothing(rng):
+    X, y = awkward.drifting(rng)
+    absent = Chunk(np.ones((2, 3), "float32"), [1, 2], [0, 0])
+    assert_same_fit(anyols.ols_chunks([([], []), absent, (X, y)]), anyols.ols(X, y), p_rtol=1e-7)
+
+
+def test_a_source_that_only_seems_repeatable(rng):
+    X, y = awkward.ill_conditioned(rng)
+    once = iter(split(CUTS, X * 1e296, y))
+    assert_close(anyols.ols_chunks(lambda: once).coef[1:] * 1e296, anyols.ols(X, y).coef[1:])
+
+
 GOOD = np.ones((3, 2)), np.arange(3)
 
 

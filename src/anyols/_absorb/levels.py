@@ -1,4 +1,4 @@
-"""What the labels alone decide: singletons, connected components, and degrees of freedom."""
+"""What the labels alone decide: links, connected components and degrees of freedom."""
 
 import itertools
 from collections.abc import Sequence
@@ -44,22 +44,6 @@ def level_sums(ops: Backend, effect: Codes, values: Array) -> Array:
     return ops.sum_at(effect.ids, values[None, :], effect.count)[0, :]
 
 
-def without_singletons(ops: Backend, effects: Sequence[Codes], counts: Array) -> Array:
-    """`counts` of the rows, with zero for any that is alone in a level, or is left so by that."""
-    xp = ops.xp
-
-    def drop(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        counts, again = state[0], state[1] & False
-        for effect in effects:
-            single = level_sums(ops, effect, counts) == 1
-            if ops.may_hold(single):
-                counts, again = xp.where(xp.take(single, effect.ids), 0.0, counts), again | xp.any(single)
-        return counts, again
-
-    start = counts, xp.any(counts[:1] >= 0)
-    return ops.loop(lambda state: state[1], drop, start, limit=counts.shape[0])[0]
-
-
 def is_nested(ops: Backend, effect: Codes, clusters: Codes, used: Array) -> Array:
     """Whether each level of `effect` lies within one cluster."""
     xp, ids = ops.xp, ops.xp.where(used, clusters.ids, -1)
@@ -67,24 +51,34 @@ def is_nested(ops: Backend, effect: Codes, clusters: Codes, used: Array) -> Arra
     return xp.all((xp.take(some, effect.ids) == ids) | ~used)
 
 
-def count_parameters(
-    ops: Backend,
-    totals: Sequence[Array],
-    components: dict[tuple[int, int], tuple[Array, Array]],
-    counted: Sequence[Array],
+def overlaps(
+    ops: Backend, present: Sequence[Array], components: dict[tuple[int, int], tuple[Array, Array]]
 ) -> Array:
+    """The number of connected components of each pair of effects; on the diagonal, the number of levels."""
+    xp, integer = ops.xp, ops.widest("int", present[0])
+
+    def count(i: int, j: int) -> Array:
+        marks = ops.cast(present[j], integer)
+        if i == j:
+            return xp.sum(marks)
+        none = ops.full((present[i].shape[0] + present[j].shape[0],), 0, marks)
+        return xp.sum(ops.max_at(none, components[i, j][1], marks))
+
+    effects = range(len(present))
+    counts = {pair: count(*pair) for pair in itertools.combinations_with_replacement(effects, 2)}
+    return xp.stack([xp.stack([counts[min(i, j), max(i, j)] for j in effects]) for i in effects])
+
+
+def count_parameters(ops: Backend, overlap: Array, counted: Array) -> Array:
     """The rank of a constant and the dummies of the `counted` effects. Exact for two; for more, a bound.
 
-    An effect loses a level for each component that it forms with an earlier one.
+    An effect loses a level for each component that it forms with an earlier one. Taking next the one that
+    loses most (Prim's spanning tree) makes the order in which they were given irrelevant.
     """
-    xp, integer = ops.xp, ops.widest("int", totals[0])
-    rank = ops.full((), 1, totals[0], integer)
-    for j, total in enumerate(totals):
-        present, lost = ops.cast(total > 0, integer), xp.ones_like(rank)
-        for i in range(j):
-            seen = ops.max_at(
-                ops.full((totals[i].shape[0] + total.shape[0],), 0, rank), components[i, j][1], present
-            )
-            lost = xp.maximum(lost, xp.where(counted[i], xp.sum(seen), lost))
-        rank = rank + xp.where(counted[j], xp.sum(present) - lost, 0)
+    xp, levels = ops.xp, ops.xp.linalg.diagonal(overlap)
+    rank, lost, place = ops.full((), 1, levels), xp.ones_like(levels), ops.arange(levels.shape[0], levels)
+    for _ in range(levels.shape[0]):
+        chosen = counted & (place == xp.argmax(xp.where(counted, lost, 0)))
+        rank = rank + xp.sum(xp.where(chosen, levels - lost, 0))
+        lost, counted = xp.maximum(lost, xp.max(xp.where(chosen, overlap, 0), axis=1)), counted & ~chosen
     return rank

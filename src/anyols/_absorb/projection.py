@@ -3,6 +3,9 @@
 The effect with the most levels is eliminated exactly. Conjugate gradients solve what is left, the Schur
 complement S. Its diagonal is the preconditioner, which already discounts workers who never move. If that is
 slow, as on a chain of firms, an exact solve on a coarse version of the levels is added to it.
+
+In float32, sums are too rough for S to stay singular, so it gets a ridge, whose bias the caller takes out by
+solving again. A design that needs the coarse solve is beyond float32, and does not converge.
 """
 
 import dataclasses
@@ -17,13 +20,15 @@ from anyols._solver.settings import tolerances
 
 MOST_ITERATIONS = 10_000
 _PLAIN_ITERATIONS = 14
+_SINGLE_ITERATIONS = 100
+_SINGLE_RIDGE = 1e-4
 _COARSE_LEVELS = 512
 _MOST_HOPS = 300
 
 
 def accuracy(ops: Backend, dtype: object) -> float:
     """The error left in a projected column, as a share of its spread."""
-    return min(10 * tolerances(ops, dtype).target, 1e-5)
+    return 1e-6 if dtype == ops.xp.float32 else 1e-11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +68,8 @@ class _Schur:
 
     def times(self, vectors: Array) -> Array:
         parts = {j: vectors[span, :] for j, span in self.spans.items()}
-        products = {j: part * self.links.totals[j][:, None] for j, part in parts.items()}
+        ridge = _SINGLE_RIDGE if vectors.dtype == self.ops.xp.float32 else 0
+        products = {j: part * (self.links.totals[j] * (1 + ridge))[:, None] for j, part in parts.items()}
         for i, j in itertools.combinations(parts, 2):
             products[i] += self.links.pairs[i, j].times(parts[j])
             products[j] += self.links.pairs[i, j].transposed_times(parts[i])
@@ -99,15 +105,17 @@ def solve_effects(ops: Backend, links: Links, sums: list[Array]) -> tuple[list[A
         return [schur.means(first)], xp.zeros_like(first[0, :])
     right = xp.concat([sums[j] for j in schur.spans]) - schur.back(schur.means(first))
     inverse, target = schur.inverse_diagonal(), accuracy(ops, right.dtype)
-    solved = _conjugate_gradients(
-        schur, lambda r: r * inverse, xp.zeros_like(right), right, _PLAIN_ITERATIONS
-    )
+    single = right.dtype == xp.float32
+    plain = _SINGLE_ITERATIONS if single else _PLAIN_ITERATIONS
+    solved = _conjugate_gradients(schur, lambda r: r * inverse, xp.zeros_like(right), right, plain)
 
     def with_coarse_levels() -> _State:
         coarse = _coarse_solve(schur, inverse[:, 0] > 0)
         return _conjugate_gradients(schur, lambda r: r * inverse + coarse(r), *solved[:2], MOST_ITERATIONS)
 
-    solution, *_, error, _ = ops.when(xp.any(solved.error > target), with_coarse_levels, solved)
+    solution, *_, error, _ = (
+        solved if single else ops.when(xp.any(solved.error > target), with_coarse_levels, solved)
+    )
     effects = {j: solution[span, :] for j, span in schur.spans.items()}
     effects[schur.first] = schur.means(first - schur.forward(solution))
     return [effects[j] for j in range(len(sums))], error

@@ -1,10 +1,12 @@
 """Dask: line up the row chunks of several collections, and reduce or map them in one graph."""
 
 import functools
+import itertools
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import array_api_compat as compat
 import dask
 import dask.array as da
 import numpy as np
@@ -27,57 +29,77 @@ class RowChunks:
     """Collections with the same rows, by the names that messages use. The first is a Dask collection."""
 
     def __init__(self, collections: dict[str, Any]) -> None:
-        self._given = collections
-        self._collections = _aligned(collections, measure=False)
+        self._given = {name: _whole_rows(value, name) for name, value in collections.items()}
+        lazy = {name: value for name, value in self._given.items() if dask.is_dask_collection(value)}
+        # Optimised one by one, frames would each get a shuffle of their own, with rows in another order.
+        self._own = {name: _pieces(value, optimise=len(lazy) == 1) for name, value in lazy.items()}
+        self._sizes = {name: _known_sizes(value) for name, value in lazy.items()}
+        # Measuring unknown sizes reads the data, so chunks that are equally many are first taken to pair up.
+        paired = len(lazy) == len(collections) and len({len(own) for own in self._own.values()}) == 1
+        self._pieces = (
+            list(self._own.values()) if paired and None in self._sizes.values() else self._aligned()
+        )
 
     def reduce(self, work: Callable[[int, dict[str, Any]], T], merge: Callable[[T, T], T]) -> T:
         """Merge `work(position, chunks)` over the chunks of rows, in a tree."""
         try:
             return self._reduce(work, merge)
         except _Misaligned:
-            self._collections = _aligned(self._given, measure=True)
+            self._pieces = self._aligned()
             return self._reduce(work, merge)
 
     def map(self, work: Callable[[int, dict[str, Any]], Any], like: Any) -> Any:
         """The lazy array of `work(position, chunks)`, with the chunk's rows and `like`'s other axes."""
-        if len(self._given) > 1 and _sizes(self._collections[0]) is None:
-            self._collections = _aligned(self._given, measure=True)
-        name, tasks, sources = self._tasks(work, (0,) * (like.ndim - 1))
-        sizes = _sizes(self._collections[0]) or (np.nan,) * self._collections[0].npartitions
+        if len(self._given) > 1:
+            self._pieces = self._aligned()
+        name, tasks = self._tasks(work, (0,) * (like.ndim - 1))
+        sizes = next(iter(self._sizes.values())) or (np.nan,) * len(tasks)
         return da.Array(
-            HighLevelGraph.from_collections(name, tasks, sources),
-            name,
-            (sizes, *((size,) for size in like.shape[1:])),
-            meta=like,
+            self._graph(name, tasks), name, (sizes, *((size,) for size in like.shape[1:])), meta=like
         )
 
     def _reduce(self, work: Callable[..., T], merge: Callable[[T, T], T]) -> T:
-        name, tasks, sources = self._tasks(work, ())
-        level = list(tasks)
+        name, tasks = self._tasks(work, ())
+        level, merge_all = list(tasks), functools.partial(merge_pairwise, merge)
         while len(level) > 1:
             groups = [level[first : first + _FAN_IN] for first in range(0, len(level), _FAN_IN)]
             level = [(f"merge-{name}", len(tasks) + i) for i in range(len(groups))]
-            tasks |= {
-                key: (functools.partial(merge_pairwise, merge), g)
-                for key, g in zip(level, groups, strict=True)
-            }
-        return Delayed(level[0], HighLevelGraph.from_collections(name, tasks, sources), layer=name).compute(
-            optimize_graph=False
-        )
+            tasks |= {key: (merge_all, group) for key, group in zip(level, groups, strict=True)}
+        return Delayed(level[0], self._graph(name, tasks), layer=name).compute(optimize_graph=False)
 
-    def _tasks(
-        self, work: Callable[..., Any], suffix: tuple[int, ...]
-    ) -> tuple[str, dict[Any, Any], list[Any]]:
-        """A new name, a task under it for each chunk, and what those depend on."""
-        name, pieces = f"anyols-{uuid.uuid4().hex}", list(map(_pieces, self._collections))
-        tasks = {
-            (name, i, *suffix): (
-                functools.partial(_apply, work, i, tuple(self._given)),
-                *(p.key for p in chunk),
-            )
-            for i, chunk in enumerate(zip(*pieces, strict=True))
+    def _tasks(self, work: Callable[..., Any], suffix: tuple[int, ...]) -> tuple[str, dict[Any, Any]]:
+        """A new name, and a task under it for each chunk."""
+        name, names = f"anyols-{uuid.uuid4().hex}", tuple(self._given)
+        return name, {
+            (name, i, *suffix): (functools.partial(_apply, work, i, names), *(piece.key for piece in chunk))
+            for i, chunk in enumerate(zip(*self._pieces, strict=True))
         }
-        return name, tasks, [own[0] for own in pieces]
+
+    def _graph(self, name: str, tasks: dict[Any, Any]) -> HighLevelGraph:
+        sources = {tuple(piece.__dask_layers__()): piece for pieces in self._pieces for piece in pieces}
+        return HighLevelGraph.from_collections(name, tasks, list(sources.values()))
+
+    def _aligned(self) -> list[list[Any]]:
+        """The pieces of each collection, cut as those of the first."""
+        unknown = {
+            name: list(map(dask.delayed(len), self._own[name])) for name, s in self._sizes.items() if not s
+        }
+        self._sizes |= {
+            name: tuple(sizes) for name, sizes in dask.compute(unknown, optimize_graph=False)[0].items()
+        }
+        lead, aligned = next(iter(self._given)), []
+        wanted: Any = self._sizes[lead]
+        for name, value in self._given.items():
+            sizes = self._sizes.get(name) or (len(value),)
+            if sum(sizes) != sum(wanted):
+                raise ValueError(
+                    f"{name} has {sum(sizes)} rows, but {lead} has {sum(wanted)}. Pass one for each row."
+                )
+            if name in self._own:
+                aligned.append(self._own[name] if sizes == wanted else _recut(self._own[name], sizes, wanted))
+            else:
+                aligned.append([dask.delayed(_rows(value, *span), traverse=False) for span in _spans(wanted)])
+        return aligned
 
 
 def _apply(work: Callable[..., T], position: int, names: Sequence[str], *chunks: Any) -> T:
@@ -85,37 +107,6 @@ def _apply(work: Callable[..., T], position: int, names: Sequence[str], *chunks:
         raise _Misaligned
     with serial():  # Dask's own threads fill the cores
         return work(position, dict(zip(names, chunks, strict=True)))
-
-
-def _pieces(collection: Any) -> list[Any]:
-    if isinstance(collection, da.Array):
-        return list(collection.to_delayed(optimize_graph=False).ravel())
-    return list(collection.to_delayed())
-
-
-def _sizes(collection: Any) -> tuple[int, ...] | None:
-    known = isinstance(collection, da.Array) and not np.isnan(collection.shape[0])
-    return collection.chunks[0] if known else None
-
-
-def _aligned(collections: dict[str, Any], measure: bool) -> list[Any]:
-    """Each collection in the first one's chunks of rows, with whole rows in a chunk.
-
-    Measuring unknown sizes reads the data, so chunks that are equally many are first taken to pair up.
-    """
-    given = [_whole_rows(value, name) for name, value in collections.items()]
-    first, lazy = given[0], all(map(dask.is_dask_collection, given))
-    unknown = lazy and any(_sizes(value) is None for value in given)
-    if unknown and not measure and len({value.npartitions for value in given}) == 1:
-        return given
-    given = [_measured(value) if dask.is_dask_collection(value) else value for value in given]
-    lead, sizes = next(iter(collections)), given[0].chunks[0]
-    for name, value in zip(collections, given, strict=True):
-        if len(value) != sum(sizes):
-            raise ValueError(
-                f"{name} has {len(value)} rows, but {lead} has {sum(sizes)}. Pass one for each row."
-            )
-    return [first if _sizes(first) is None else given[0], *(_in_chunks(value, sizes) for value in given[1:])]
 
 
 def _whole_rows(value: Any, name: str) -> Any:
@@ -127,18 +118,42 @@ def _whole_rows(value: Any, name: str) -> Any:
         )
     if not isinstance(value, da.Array) or value.ndim == 1:
         return value
-    return (_measured(value) if np.isnan(value.shape[1]) else value).rechunk({1: -1})
+    # compute_chunk_sizes works in place, and the array is the user's.
+    return (value.copy().compute_chunk_sizes() if np.isnan(value.shape[1]) else value).rechunk({1: -1})
 
 
-def _measured(collection: Any) -> Any:
-    if not isinstance(collection, da.Array):
-        return collection.to_dask_array(lengths=True)
-    # compute_chunk_sizes works in place, and the collection is the user's.
-    return collection.copy().compute_chunk_sizes() if np.isnan(sum(collection.shape)) else collection
+def _pieces(collection: Any, optimise: bool) -> list[Any]:
+    pieces = collection.to_delayed(optimize_graph=optimise)
+    return list(pieces.ravel() if isinstance(collection, da.Array) else pieces)
 
 
-def _in_chunks(value: Any, sizes: tuple[int, ...]) -> Any:
-    chunks = (sizes, *value.shape[1:])
-    if isinstance(value, da.Array):
-        return value.rechunk(chunks)
-    return da.from_array(value, chunks, name=False, asarray=False)
+def _known_sizes(collection: Any) -> tuple[int, ...] | None:
+    known = isinstance(collection, da.Array) and not np.isnan(collection.shape[0])
+    return collection.chunks[0] if known else None
+
+
+def _spans(sizes: Sequence[int]) -> list[tuple[int, int]]:
+    return list(itertools.pairwise([0, *itertools.accumulate(sizes)]))
+
+
+def _recut(pieces: list[Any], sizes: Sequence[int], wanted: Sequence[int]) -> list[Any]:
+    """Frames stay frames, so that their indexes can be compared."""
+    starts, cut = [start for start, _ in _spans(sizes)], []
+    for first, end in _spans(wanted):
+        low = int(np.searchsorted(starts, first, "right")) - 1
+        touched = range(low, max(low + 1, int(np.searchsorted(starts, end))))
+        parts = [dask.delayed(_rows)(pieces[i], max(0, first - starts[i]), end - starts[i]) for i in touched]
+        cut.append(parts[0] if len(parts) == 1 else dask.delayed(_joined)(parts))
+    return cut
+
+
+def _rows(value: Any, first: int, end: int) -> Any:
+    return getattr(value, "iloc", value)[first:end]
+
+
+def _joined(parts: list[Any]) -> Any:
+    if not hasattr(parts[0], "iloc"):
+        return compat.array_namespace(parts[0]).concat(parts)
+    from dask.dataframe.dispatch import concat
+
+    return concat(parts)

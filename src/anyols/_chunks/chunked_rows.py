@@ -30,6 +30,10 @@ from anyols._status import Status
 T = TypeVar("T")
 
 
+class _Spent(ValueError):
+    """A source gave nothing when it was read again."""
+
+
 class Source(abc.ABC):
     """Chunks, and the engine that goes through them."""
 
@@ -72,7 +76,10 @@ def fit_digest(
     triangle: Any = summary.triangle
     with backend_of(triangle.factor).scope(triangle.factor):
         rows: Any = source and ChunkedRows(source, triangle)
-        solution = solve_triangle(triangle, summary.settings(options), rows)
+        try:
+            solution = solve_triangle(triangle, summary.settings(options), rows)
+        except _Spent:  # it only looked as if it could be read again
+            solution = solve_triangle(triangle, summary.settings(options))
         model = summary.model(options, covariance.describe())
         if not isinstance(covariance, Classical):
             raise_on_failure(int(rows.ops.xp.max(solution.status)))  # before a second pass
@@ -123,7 +130,7 @@ class ChunkedRows:
                 ops, self.dtype
             ).eps * float(nobs):
                 return result
-        raise ValueError(
+        raise (ValueError if both else _Spent)(
             "The chunks changed between two passes over them. Make the source give the same rows each time, "
             "or pass an iterator, which is read once, with classical errors."
         )

@@ -5,14 +5,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from anyols._backends import backend_named, is_dask, is_device_array
+from anyols._backends import backend_named
 from anyols._backends.trees import merge_pairwise
 from anyols._chunks.chunked_rows import Source, fit_source
 from anyols._chunks.reading import Chunk, Part, in_chunk, read_chunk
 from anyols._chunks.transfer import delivered, padded
 from anyols._covariance import Cluster, Covariance
-from anyols._inputs.host import column_labels, series_name
-from anyols._inputs.labels import Codes, host_labels
 from anyols._inputs.lazy import row_chunks
 from anyols._inputs.options import Options
 from anyols._inputs.weights import Frequency, unwrap
@@ -32,17 +30,10 @@ def ols_dask(data: Data, covariance: Covariance, options: Options) -> Fit:
     ways = {}
     if isinstance(covariance, Cluster):
         covariance.require_ids()
-        for name, ids in covariance.columns().items():
-            ids = ids.ids if isinstance(ids, Codes) else ids
-            ways[name] = ids if is_dask(ids) or is_device_array(ids) else host_labels(ids)
+        ways = covariance.columns()
     chunks = row_chunks({"X": X, "y": y} | ({} if weights is None else {"weights": weights}), ways)
     source = DaskSource(chunks, functools.partial(_as_chunk, frequency, tuple(ways)), options, bool(ways))
-    fit = fit_source(source, covariance, options._replace(names=options.names or column_labels(X)))
-    # Frames that had to be measured have gone through arrays.
-    return Fit(
-        fit._estimates,
-        fit._model._replace(labels=column_labels(X), outcomes=column_labels(y) or series_name(y)),
-    )
+    return fit_source(source, covariance, options)
 
 
 def _as_chunk(frequency: bool, ways: tuple[str, ...], parts: dict[str, Any]) -> Chunk:

@@ -22,8 +22,12 @@ class Digest(NamedTuple):
 
     def merged(self, other: "Digest") -> "Digest":
         self.check_joins(other)
+        if not (self.rows and other.rows):
+            return self if self.rows else other
         layout, a, b = self.layout.joined(other.layout), self.triangle, other.triangle
-        if a is None or b is None:
+        if a is None or b is None:  # rows that are not in use have no say in the precision
+            kept = (self if a else other).layout
+            layout = layout._replace(result_type=kept.result_type, x_eps=kept.x_eps, y_eps=kept.y_eps)
             return Digest(layout, a or b, self.rows + other.rows)
         like = b.factor if is_device_array(b.factor) else a.factor
         ops = backend_of(like)
@@ -32,7 +36,8 @@ class Digest(NamedTuple):
 
     def check_joins(self, other: "Digest") -> None:
         """Raise now what a merge with `other` would raise later."""
-        self.layout.joined(other.layout)
+        if self.rows and other.rows:
+            self.layout.joined(other.layout)
         factors = [summary.triangle.factor for summary in (self, other) if summary.triangle]
         if len(factors) == 2 and all(map(is_device_array, factors)):
             check_same_place(factors[0], factors[1], "X", "the earlier data")
@@ -59,9 +64,9 @@ class Digest(NamedTuple):
 
 def digest(part: Part, options: Options) -> Digest:
     rows, layout = part.rows, part.layout
-    names = coefficient_names(options.names, layout.labels, layout.p, options.intercept)
     if part.length == 0:
         return Digest(layout, None, 0)
+    names = coefficient_names(options.names, layout.labels, layout.p, options.intercept)
     if rows.outcomes_differ_in_rows():
         raise ValueError(
             'y is missing for some outcomes and not for others, which missing="drop" does not support in '

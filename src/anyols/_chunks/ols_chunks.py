@@ -119,4 +119,5 @@ class _Stream(Source):
         for position, chunk in enumerate(self.chunks() if callable(self.chunks) else self.chunks):
             with in_chunk(position):
                 part = read_chunk(chunk, position, self.options, self.clustered)
-            yield part
+            if part.length:
+                yield part

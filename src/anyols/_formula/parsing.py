@@ -124,6 +124,10 @@ def _with_aliases(text: str) -> str:
 
 def _parse(text: str, columns: tuple[str, ...]) -> Parsed:
     code = _with_aliases(text)
+    if re.search(r"\|[^()]*(\^\s*[^\W\d]|\[)[^|)]*$", code):
+        raise ValueError(
+            f"formula={text!r}: write a combined effect as a:b. Varying slopes are not supported."
+        )
     try:
         formula = Formula(code, _context={"__formulaic_variables_available__": list(map(alias, columns))})
     except (FormulaicError, SyntaxError) as error:

@@ -2,19 +2,24 @@
 
 from typing import Any
 
-from anyols._backends import is_dask
+from anyols._backends import is_dask, is_device_array
 from anyols._inputs.arrays import as_array
-from anyols._inputs.host import check_indexes, whole
+from anyols._inputs.host import whole
+from anyols._inputs.labels import Codes, host_labels
 
 
 def row_chunks(numbers: dict[str, Any], labels: dict[str, Any]) -> Any:
     """The chunks of rows that the arguments share. Those in memory are cut to match."""
     from anyols._backends.dask import RowChunks
 
-    in_memory = {name: value for name, value in numbers.items() if not is_dask(value)}
-    check_indexes(**in_memory)
-    arrays = numbers | {name: whole(as_array(value, name)) for name, value in in_memory.items()} | labels
-    for name, value in arrays.items():
+    def sliceable(name: str, value: Any, numeric: bool) -> Any:
+        value = value.ids if isinstance(value, Codes) else value
+        if not (is_dask(value) or is_device_array(value) or hasattr(value, "iloc")):
+            value = whole(as_array(value, name)) if numeric else host_labels(value)
         if value.ndim == 0:
             raise ValueError(f"{name} is a single value. Pass one for each row.")
-    return RowChunks(arrays)
+        return value
+
+    return RowChunks(
+        {name: sliceable(name, value, name in numbers) for name, value in (numbers | labels).items()}
+    )

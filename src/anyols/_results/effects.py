@@ -1,5 +1,6 @@
 """The fixed effects of a fit, what they add to a prediction, and its errors under another estimator."""
 
+import itertools
 import math
 from typing import Any
 
@@ -35,7 +36,7 @@ def normalised(fit: Estimates) -> tuple[Array, ...]:
         rank = levels - ops.cast(ops.arange(levels, values), ops.widest("int", values))
         rank = xp.where(xp.isnan(values), 1, rank)
         if j == 0:
-            ours, theirs = absorbed.components
+            ours, theirs = absorbed.components[0]
             size = (levels + first.shape[-1],)
             lowest = xp.stack(
                 [
@@ -104,10 +105,8 @@ def _sum(fit: Estimates, labels: list[Codes]) -> tuple[Array, Array]:
     total: Any = sum(
         xp.take(values, codes.ids, axis=1) for values, codes in zip(absorbed.effects, labels, strict=True)
     )
-    if absorbed.components is not None:
-        a, b = (
-            xp.take(own, codes.ids, axis=1) for own, codes in zip(absorbed.components, labels, strict=False)
-        )
+    for components, pair in zip(absorbed.components, itertools.combinations(labels, 2), strict=True):
+        a, b = (xp.take(own, codes.ids, axis=1) for own, codes in zip(components, pair, strict=True))
         total = fit.nan_where(a != b, total)
     for codes in labels:
         total = fit.nan_where((codes.ids < 0) | (codes.ids >= codes.count), total)
@@ -134,7 +133,11 @@ def errors_again(fit: Estimates, model: Model, data: Data, covariance: Covarianc
     check_supported(rows, covariance)
     rows, labels = covariance.bind(rows)
     effects = []
-    for name, (codes, unknown, _) in find_effects(model, rows, data.absorb).items():
+    for name, (codes, unknown, unseen) in find_effects(model, rows, data.absorb).items():
+        if unseen:
+            raise ValueError(
+                f"{name} has the label {unseen[0]!r}, which the fit has not. Pass the fit's own labels."
+            )
         rows = without_unlabelled(rows, unknown, name)
         effects.append(codes)
     settings = Settings(False, "auto", model.x_eps, min(model.x_eps))

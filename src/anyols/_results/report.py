@@ -145,7 +145,8 @@ def report(fit: Estimates, status: np.ndarray, names: Sequence[str], columns: bo
         raise ValueError(
             "The fixed effects did not converge: the relative residual is still "
             f"{fit.ops.to_host(fit.absorbed.error).max():.1e}. "
-            "Use float64, or absorb fewer effects and put the dummies of the smallest in X."
+            "Links between their levels are too weak for the precision. Even out the weights, keep to a well "
+            "connected part of the data, or use a device with float64."
         )
     each = fit.ops.to_host(fit.solution.column_status)
     each = each.reshape(math.prod(each.shape[:-1]), len(names))

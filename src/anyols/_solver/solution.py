@@ -17,8 +17,8 @@ class Absorbed(NamedTuple):
     x_origin: Array  # (1, p)
     y_origin: Array  # (k,)
     effects: tuple[Array, ...]  # (k, levels), NaN for a level with no row in use
-    components: tuple[Array, ...] | None
-    """The connected component of each level of the first two effects."""
+    components: tuple[tuple[Array, Array], ...]
+    """For each pair of effects, in the order of `itertools.combinations`: the component of each level."""
     y_norm: Array  # (k,) of the outcome about its mean
     singletons: Array
     error: Array

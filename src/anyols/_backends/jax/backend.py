@@ -43,6 +43,9 @@ class JaxBackend(FusedPasses):
     def widest(self, kind: str, like: Array) -> Any:
         return jax.dtypes.canonicalize_dtype(f"{kind}64")
 
+    def widened(self) -> contextlib.AbstractContextManager[Any]:
+        return super().widened() if jax.default_backend() == "tpu" else jax.enable_x64(True)
+
     def shards(self, array: Array, axis: int) -> Shards | None:
         return mesh.shards_of(array, axis) if isinstance(array, jax.Array) and array.ndim >= -axis else None
 

@@ -44,8 +44,7 @@ class MeshRows:
     def place(self, array: Array, axis: int, like: Array) -> Array:
         spec = self._spec(array, axis)
         if isinstance(array, jax.core.Tracer) or isinstance(like, jax.core.Tracer):
-            explicit = set(self.axes) <= set(self.mesh.explicit_axes)
-            return jax.reshard(array, jax.NamedSharding(self.mesh, spec)) if explicit else array
+            return array  # it is split on its way into `shard_map`
         sharding = jax.NamedSharding(like.sharding.mesh, spec)
         if len(array.sharding.device_set) > 1:
             return jax.device_put(array, sharding)
@@ -77,6 +76,9 @@ class MeshRows:
             axis_names=set(self.mesh.axis_names) - set(self.mesh.manual_axes),
             check_vma=False,
         )
+        if set(self.axes) <= set(self.mesh.explicit_axes):
+            layouts = jax.tree.map(lambda spec: jax.NamedSharding(self.mesh, spec), specs)
+            matrices, vectors = jax.reshard((matrices, vectors), layouts)
         return mapped(matrices, vectors, arrays)
 
 

@@ -1,5 +1,7 @@
 """Sorting, gathering and summing by label."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from anyols._backends.frames import Array
@@ -24,6 +26,25 @@ class LabelOperations(Backend):
         table = table.copy()
         np.maximum.at(table, ids, values)
         return table
+
+    def peel(self, labels: Sequence[tuple[Array, int]], counts: Array) -> Array:
+        sizes = [np.bincount(ids, counts, count) for ids, count in labels]
+        single = [np.flatnonzero(size == 1) for size in sizes]
+        if not any(map(len, single)):
+            return counts
+        # The sum of a label's positions gives its last row, so a round touches only the rows that it drops.
+        counts, positions = counts.copy(), np.arange(len(counts)) * (counts != 0)
+        sums = [np.zeros(count, np.intp) for _, count in labels]
+        for (ids, _), own in zip(labels, sums, strict=True):
+            np.add.at(own, ids, positions)
+        while len(rows := np.unique(np.concatenate([own[at] for own, at in zip(sums, single, strict=True)]))):
+            counts[rows] = 0
+            for j, (ids, _) in enumerate(labels):
+                touched = ids[rows]
+                np.subtract.at(sizes[j], touched, 1)
+                np.subtract.at(sums[j], touched, rows)
+                single[j] = touched[sizes[j][touched] == 1]
+        return counts
 
     def sparse(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
         from anyols._backends.numpy.sparse import CompressedRows

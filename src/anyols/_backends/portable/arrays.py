@@ -35,6 +35,10 @@ class Arrays:
         available = self.xp.__array_namespace_info__().dtypes(**self.placement(like))
         return available.get(f"{kind}64", available[f"{kind}32"])
 
+    def widened(self) -> contextlib.AbstractContextManager[Any]:
+        """A context with 64-bit types, if the device has them and the library has them switched off."""
+        return contextlib.nullcontext()
+
     def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
         """Host values on the device of `like`, in its type unless another is given."""
         return self.xp.asarray(values, dtype=like.dtype if dtype is None else dtype, **self.placement(like))

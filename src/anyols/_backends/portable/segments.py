@@ -1,5 +1,6 @@
 """Sorting labels, and sums and maxima by label."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from anyols._backends.frames import Array
@@ -57,6 +58,22 @@ class Segments(Blockwise):
         length, row_bytes = values.shape[0], 8 * dense.shape[1]
         size = self.block_bytes(length * row_bytes, dense) // row_bytes
         return self.scatter_blocks(step, count, length, size).mT
+
+    def peel(self, labels: Sequence[tuple[Array, int]], counts: Array) -> Array:
+        """`counts` of the rows, with zero for any that is alone in a label, or is left so by that.
+
+        Each of `labels` is the ids of the rows and their number.
+        """
+        xp = self.xp
+
+        def drop(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            counts, again = state[0], state[1] & False
+            for ids, count in labels:
+                single = self.sum_at(ids, counts[None, :], count)[0, :] == 1
+                counts, again = xp.where(xp.take(single, ids), 0.0, counts), again | xp.any(single)
+            return counts, again
+
+        return self.loop(lambda state: state[1], drop, (counts, xp.any(counts[:1] >= 0)), counts.shape[0])[0]
 
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
         """The distinct labels in order, and the position among them of each."""
