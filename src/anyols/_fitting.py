@@ -1,5 +1,6 @@
 """What the front ends share: arguments to a task, a task to estimates, and estimates to a `Fit`."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 from anyols._absorb.estimation import check_supported, estimate_within
@@ -41,7 +42,7 @@ def fit_arrays(
     with backend_of(data.X).scope(data.X):
         task = prepare(data, covariance, options, target)
         rows, settings, labels = task.rows, task.settings, task.labels
-        with rows.ops.scope(rows.X):
+        with contextlib.nullcontext() if rows.X is data.X else rows.ops.scope(rows.X):
             if not task.effects:
                 return finish(estimate(rows, settings, covariance, labels, task.groups), task.model, rows)
             within = estimate_within(rows, task.effects, drop_singletons, settings, covariance, labels)

@@ -144,3 +144,13 @@ def test_pickle(lib, rng):
     restored = pickle.loads(pickle.dumps(fit))
     assert_same_fit(restored, fit, 0)
     assert restored.names == ("Intercept", "a", "b", "c")
+
+
+@pytest.mark.parametrize("offset", [1, 1.7e9])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_predictions_of_many_rows_equal_those_of_few(rng, offset, intercept):
+    X, y = regression(rng, 20_000)
+    fit = anyols.ols(X + offset, np.column_stack([y, -y]), intercept=intercept)
+    assert_close(
+        fit.predict(X + offset)[:50], fit.predict(X[:50] + offset), atol=1e-13 if intercept else 1e-5
+    )

@@ -9,6 +9,9 @@ from anyols._results.estimates import Estimates
 from anyols._rows import ArrayRows, Block
 from anyols._solver.fitted import shifted_design, shifted_fit
 
+_MANY_ROWS = 2**14
+_MOST_CANCELLED = 100
+
 
 def _predict_block(ops: Backend, block: Block, fit: Estimates) -> Array:
     return _shifted_fit(ops, block, fit) + fit.solution.y_shift[..., None]
@@ -43,6 +46,23 @@ def _outputs(fit: Estimates) -> int:
 
 @compiled
 def predict(fit: Estimates, rows: ArrayRows) -> Array:
+    ops, xp, solution = fit.ops, fit.ops.xp, fit.solution
+    if (
+        rows.length >= _MANY_ROWS
+        and rows.X.dtype == rows.dtype != xp.float32
+        and solution.basis.shape[:-2] == (1,)
+    ):
+        # Shifting the rows takes most of the time, and is needed only where large offsets cancel.
+        first = int(fit.intercept)
+        slopes = solution.beta[:, first:]
+        offsets = solution.x_shift * slopes
+        size = xp.abs(solution.y_shift) + solution.residual_norm / xp.sqrt(fit.real(solution.nobs))
+        if not ops.may_hold(xp.sum(xp.abs(offsets), axis=-1) > _MOST_CANCELLED * size):
+            constant = solution.y_shift + xp.sum(solution.beta[:, :first], axis=-1) - xp.sum(offsets, axis=-1)
+            return rows.map(
+                lambda _, block: slopes @ block.X.mT + constant[:, None],
+                outputs=_outputs(fit) - slopes.shape[1],
+            )
     return rows.map(_predict_block, fit, outputs=_outputs(fit))
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import operator
+import os
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -12,13 +13,14 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
+from anyols._backends import tails
 from anyols._backends.frames import Array
 from anyols._backends.numpy import small
 from anyols._backends.numpy.labels import LabelOperations
 from anyols._backends.numpy.products import BlockProducts
 from anyols._backends.numpy.threads import parallel_map, quiet_blas
 from anyols._backends.portable import BlockStep, blocks
-from anyols._backends.trees import add, merge_pairwise
+from anyols._backends.trees import add, map_leaves, merge_pairwise
 
 T = TypeVar("T")
 
@@ -26,6 +28,7 @@ _BLOCK_BYTES = 2**22
 _WIDEST = {"float": np.dtype("float64"), "int": np.dtype("int64")}
 _RUN = 16
 _WIDE = 500
+_ROWS_PER_COLUMN = 16 * (os.cpu_count() or 1)
 _SERIAL_COLUMNS = 24  # up to here, BLAS does not wake its threads for a square matrix
 _FEW_ELEMENTS = 2**15
 
@@ -33,9 +36,10 @@ _FEW_ELEMENTS = 2**15
 class NumPyBackend(BlockProducts, LabelOperations):
     def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
         shape: tuple[int, ...] = getattr(like, "shape", ())
-        if len(shape) < 2 or shape[-1] > _WIDE:
+        # Beside a short pass, factoring a wide matrix is worth BLAS's own threads.
+        if len(shape) < 2 or shape[-1] > max(_WIDE, shape[-2] // _ROWS_PER_COLUMN):
             return super().scope(like)
-        tall, triangle = 8 * math.prod(shape) > 2 * _BLOCK_BYTES, shape[-2] == shape[-1] > _SERIAL_COLUMNS
+        tall, triangle = 8 * math.prod(shape) > _BLOCK_BYTES // 2, shape[-2] == shape[-1] > _SERIAL_COLUMNS
         return quiet_blas() if tall or triangle else super().scope(like)
 
     def device(self, array: Array) -> Any:
@@ -69,7 +73,7 @@ class NumPyBackend(BlockProducts, LabelOperations):
 
     def block_bytes(self, total: int, like: Array) -> int:
         # Each call on a block hands the interpreter lock over, so smaller blocks lose more than cache gains.
-        return max(_BLOCK_BYTES // 2, min(_BLOCK_BYTES, total // 2))
+        return max(_BLOCK_BYTES // 4, min(_BLOCK_BYTES, total // 3))
 
     def batch_bytes(self, total: int, like: Array) -> int:
         return max(_BLOCK_BYTES // 2, min(4 * _BLOCK_BYTES, total // 8))
@@ -95,6 +99,19 @@ class NumPyBackend(BlockProducts, LabelOperations):
 
         with parallel_map(_workers(len(spans))) as apply:
             return merge_pairwise(combine, apply(task, range(0, len(spans), group)))
+
+    def map_blocks(self, step: BlockStep[T], rows: int, size: int) -> T:
+        if rows <= size:
+            return step(0, rows)
+        # Each thread writes its own block: joining them afterwards would take a second copy, on one thread.
+        out = map_leaves(lambda part: np.empty((*part.shape[:-1], rows), part.dtype), first := step(0, size))
+
+        def store(span: tuple[int, int]) -> None:
+            values = step(*span) if span[0] else first
+            map_leaves(lambda whole, part: np.copyto(whole[..., span[0] : sum(span)], part), out, values)
+
+        list(self.each(store, list(blocks(rows, size))))
+        return out
 
     def row_flaws(self, block: Array) -> tuple[Array, Array]:
         # Reducing along a short axis is slow: a product finds the few rows that need a look.
@@ -145,6 +162,10 @@ class NumPyBackend(BlockProducts, LabelOperations):
         squares = np.vecdot(a, a)
         unsafe = np.count_nonzero(np.abs(np.log(squares)) > (60 if a.itemsize == 4 else 600))
         return super().norm(a) if unsafe else np.sqrt(squares)
+
+    def t_critical(self, level: float, df: Array) -> Array:
+        # Older versions of SciPy give only eight digits, so take one Newton step from theirs.
+        return tails.t_critical(self, level, df, -special.stdtrit(df, (1 - level) / 2).astype(df.dtype))
 
     def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
         dtype = log_f.dtype
