@@ -21,7 +21,7 @@ def main():
         "suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; all by default"
     )
     parser.add_argument("--backend", action="append", choices=harness.BACKENDS, help="all present by default")
-    parser.add_argument("--only", default="", help="run the cases whose name contains this text")
+    parser.add_argument("--only", default="", help="run the cases whose name matches this pattern")
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the number of rows")
     parser.add_argument("--quick", action="store_true", help="leave out the slow peers")
     options = parser.parse_args()

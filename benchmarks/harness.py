@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 import os
 import platform
+import re
 import statistics
 import time
 import tracemalloc
@@ -93,7 +94,10 @@ def once(backend, function):
 
 def median_time(backend, function, budget=0.2, warm=False):
     """The median of the runs that fit in `budget` seconds, after a warm-up."""
-    time.sleep(0.15)  # BLAS threads spin for a while after a call, and would slow the next contender
+    budget /= 8 if backend.gpu else 1
+    time.sleep(
+        0 if backend.gpu else 0.15
+    )  # BLAS threads spin for a while after a call, and would slow the next contender
     if not warm:
         once(backend, function)
     times = []
@@ -141,7 +145,7 @@ def run(suite, cases, backend, only, quick):
     print("| Case | ms | First call, ms | Floor, ms | Extra memory | Peers |\n" + "| --- " * 6 + "|")
     warnings.simplefilter("ignore")  # of the dummy trap, from us and from the peers
     for name, build in cases:
-        if only not in name:
+        if not re.search(only, name):
             continue
         case = build()
         first, ours = once(backend, case.ours)

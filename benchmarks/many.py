@@ -9,17 +9,19 @@ from benchmarks.harness import Case, installed, once
 from benchmarks.solver import fit, regression
 
 
-def textbook(xp, X, Y):
+def textbook(xp, X, Y, solve):
     """For a batch, for many outcomes, or both."""
     gram = X.mT @ X
-    b = xp.linalg.solve(gram, X.mT @ Y)
+    bread = xp.linalg.inv(gram)
+    b = xp.linalg.solve(gram, X.mT @ Y) if solve else bread @ (X.mT @ Y)
     e = Y - X @ b
     variances = xp.einsum("...ij,...ij->...j", e, e) / (X.shape[-2] - X.shape[-1])
-    return b.mT, xp.sqrt(variances[..., None] * xp.linalg.inv(gram).diagonal(0, -2, -1)[..., None, :])
+    return b.mT, xp.sqrt(variances[..., None] * bread.diagonal(0, -2, -1)[..., None, :])
 
 
 def against_textbook(backend, X, Y):
-    by_hand = backend.compile(functools.partial(textbook, backend.xp))
+    solve = backend.name != "jax" or backend.gpu  # two batched LAPACK calls at once deadlock JAX on two cores
+    by_hand = backend.compile(functools.partial(textbook, backend.xp, solve=solve))
     return Case(
         lambda: fit(X, Y),
         {"textbook": lambda: by_hand(X, Y)},

@@ -34,4 +34,4 @@ def rng():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--every-cell", action="store_true", help="cross every feature on every library")
+    parser.addoption("--thorough", action="store_true", help="run every case on the slow libraries too")

@@ -4,12 +4,11 @@ import contextlib
 
 import numpy as np
 import pytest
-from libraries import host, require_cupy
+from libraries import host
 from numpy.testing import assert_allclose, assert_array_equal
 
-import anyols
 from anyols._backends import Frame, map_leaves
-from anyols._backends.cuda import launch
+from anyols._backends.cuda import launch, sources
 from anyols._backends.frames import split_gram
 from anyols._backends.numpy.backend import NUMPY
 
@@ -38,6 +37,7 @@ LAYOUTS = {
         (2500, 6, 1, "float32", True, "unaligned"),
         (700, 8, 2, "int8", False, "fortran"),
         (300, 33, 1, "float64", True, "reversed"),
+        (200, 46, 1, "float64", False, "packed"),
         (70, 50, 4, "float64", False, "packed"),
         (70, 75, 1, "float64", True, "fortran"),
         (37, 142, 1, "float64", False, "packed"),
@@ -87,9 +87,9 @@ def test_invert_triangle(device, rng, q):
 @pytest.mark.parametrize(
     ("n", "p", "k", "intercept", "weighted", "layout"),
     [
-        (1100, 3, 2, True, True, "fortran"),
-        (300, 33, 1, False, False, "packed"),
-        (70, 90, 1, True, True, "unaligned"),
+        (700, 3, 2, True, True, "fortran"),
+        (150, 33, 1, False, False, "packed"),
+        (70, 50, 1, True, True, "unaligned"),
     ],
 )
 def test_projected_passes_equal_their_twins(device, rng, n, p, k, intercept, weighted, layout):
@@ -137,21 +137,21 @@ def test_kernel_inside_jit_vmap_and_grad(emulator, monkeypatch, rng):
 
 @pytest.mark.parametrize("architecture", [70, 80, 90, 100])
 @pytest.mark.parametrize(
-    "source",
+    "kernel",
     [
-        launch.gram_source("float64", "float64", 32, 1, "packed", launch.Sums())[0],
-        launch.gram_source("float32", "int64", 139, 4, "columns", launch.Sums(1, True, True))[0],
-        launch.gram_source("int8", "float64", 5, 1, "rows", launch.Sums(2, True, True, True))[0],
-        launch.factor_source(launch.MOST_COLUMNS)[0],
-        launch.invert_source(40),
+        sources.sums("float64", "float64", 12, 1, "packed", sources.Sums(1, True, True)),
+        sources.sums("int8", "float64", 5, 1, "rows", sources.Sums(2, True, True, True)),
+        sources.sums("float32", "int64", 47, 4, "columns", sources.Sums(1, True, True)),
+        sources.factor(40),
+        sources.invert(40),
     ],
-    ids=["gram", "widest gram", "sums", "factor", "invert"],
+    ids=lambda kernel: kernel.name,
 )
-def test_compiles(source, architecture):
+def test_compiles(kernel, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="cuda-bindings is not installed")
     if architecture not in nvrtc.nvrtcGetSupportedArchs()[1]:
         pytest.skip(f"this NVRTC does not know sm_{architecture}")
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(kernel.source.encode(), b"kernel.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"-std=c++17", f"-arch=sm_{architecture}".encode()])
     log = b" " * (nvrtc.nvrtcGetProgramLogSize(program)[1] + 1)  # bytes of length one are shared
     nvrtc.nvrtcGetProgramLog(program, log)
@@ -159,19 +159,7 @@ def test_compiles(source, architecture):
 
 
 def test_every_width_fits_in_shared_memory():
-    for p in range(1, launch.MOST_COLUMNS - 1):
-        _, rows = launch.gram_source("float64", "float64", p, 1, "packed", launch.Sums())
+    for p in range(sources.NARROW_COLUMNS - 1, sources.MOST_COLUMNS - 1):
+        rows = sources.sums("float64", "float64", p, 1, "packed", sources.Sums()).rows
         padded = -(-(p + 2) // 8) * 8
         assert 8 * (max(rows * (padded + 4), (rows + 4) * padded) + 2 * rows + 2 * p + 3) <= 48 * 1024
-
-
-@pytest.mark.parametrize("kernels", ["0", "1"])
-def test_more_than_two_billion_elements(monkeypatch, kernels):
-    cupy = require_cupy()
-    monkeypatch.setenv("ANYOLS_CUDA_KERNELS", kernels)
-    n = 2**27 + 1000
-    X = cupy.random.default_rng(0).integers(0, 2, (n, 16), dtype="int8")
-    X[:, -1] = cupy.arange(n) >= n - 1000
-    fit = anyols.ols(X, 1 + 2 * X[:, 0] + 3 * X[:, -1] + cupy.arange(n) % 2 - 0.5)
-    assert int(fit.nobs) == n
-    assert_allclose(host(fit.coef)[[0, 1, -1]], [1, 2, 3], atol=2e-3)

@@ -8,7 +8,7 @@ from anyols._backends.portable import blocks
 from anyols._chunks.reading import Part, in_chunk
 from anyols._inputs.sending import narrowed, needs_sending, send
 
-_PIECE_BYTES = 2**28
+_PIECE_BYTES = 2**29
 
 
 def delivered(parts: Iterable[Part], target: Backend | None, precision: str) -> Iterator[Part]:

@@ -30,8 +30,12 @@ def tally(ops: Backend, block: Block, like: Shift) -> Tally:
         return Tally(
             ops.full(batch, block.X.shape[-2], like.x, ops.widest("int", like.x)), ops.full(batch, 0, like.x)
         )
-    counts, logs = row_tallies(ops, block)
-    return Tally(ops.xp.sum(as_count(ops, counts, block.frequency), axis=-1), ops.total(logs))
+    xp, weights = ops.xp, block.weights
+    if block.frequency:
+        return Tally(xp.sum(as_count(ops, weights, True), axis=-1), xp.zeros_like(weights[..., 0]))
+    used = weights != 0
+    nobs = ops.cast(xp.count_nonzero(used, axis=-1), ops.widest("int", weights))
+    return Tally(nobs, ops.total(xp.log(xp.where(used, weights, 1.0))))
 
 
 def row_tallies(ops: Backend, block: Block) -> tuple[Array, Array]:

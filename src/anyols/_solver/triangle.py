@@ -71,7 +71,7 @@ def _from_gram(ops: Backend, shift: Shift, gram: Gram, tally: Tally) -> tuple[Tr
         ops, offsets, filled, tally, settings=settings, most_growth=tol.growth
     )
     basis = solution.basis[0, ...]
-    factor = xp.where(zero, 0.0, ops.invert_triangle(basis))
+    factor = xp.where(zero, 0.0, ops.invert_triangle(xp.where(doubtful, ops.eye(q, basis), basis)))
     return Triangle(shift, factor, (gram.yx @ basis).mT, solution.residual_norm, tally), doubtful
 
 

@@ -1,7 +1,5 @@
-"""Specialise the kernels to a shape and launch them. CuPy compiles each once and keeps it on disk."""
+"""Launch the kernels on arrays."""
 
-import functools
-import importlib.resources
 import math
 import os
 from collections.abc import Callable
@@ -9,28 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anyols._backends.cuda import sources
+from anyols._backends.cuda.sources import Kernel, Sums
 from anyols._backends.frames import Array, Frame
 
-MOST_COLUMNS = 144
-"""The widest [1, X, y] whose cross-products fit in one block's registers."""
-
-_MOST_OUTCOMES = 4
-_THREADS = 256
-_BLOCKS_PER_PROCESSOR = 4
-_TILE_DOUBLES = (
-    5640  # with the shifts, weights and labels, within the 48 KB of shared memory that every card gives
-)
-_C_TYPES = {
-    "float64": "double",
-    "float32": "float",
-    "int64": "long long",
-    "int32": "int",
-    "int16": "short",
-    "int8": "signed char",
-    "uint8": "unsigned char",
-    "bool": "bool",
-}
-_NAMES = {np.dtype(name): name for name in _C_TYPES}
+_WAVES = 2
+_SHORT_ROWS = 1024
 
 
 class Device(NamedTuple):
@@ -40,6 +22,9 @@ class Device(NamedTuple):
     kernel: Any
     """A function of source and name that gives a function of grid, block and arguments."""
     processors: int
+
+    def launch(self, kernel: Kernel, blocks: int, *arguments: Any) -> None:
+        self.kernel(kernel.source, kernel.name)((blocks,), (kernel.threads,), arguments)
 
 
 class Job(NamedTuple):
@@ -52,63 +37,8 @@ class Job(NamedTuple):
     finish: Callable[[Array], Any]
 
 
-class Sums(NamedTuple):
-    """What the Gram kernel adds up; see its source."""
-
-    weighted: int = 0
-    mapped: bool = False
-    scored: bool = False
-    labelled: bool = False
-
-
 def enabled() -> bool:
-    """The kernels have not yet run on a GPU, so they are used only on request."""
-    return os.environ.get("ANYOLS_CUDA_KERNELS") == "1"
-
-
-def gram_fits(X: Array, y: Array) -> bool:
-    p, k = X.shape[-1], y.shape[-1]
-    known = X.dtype in _NAMES and y.dtype in _NAMES
-    return known and p >= 1 and 1 <= k <= _MOST_OUTCOMES and 1 + p + k <= MOST_COLUMNS
-
-
-@functools.cache
-def _source(name: str, **definitions: object) -> str:
-    header = "".join(f"#define {key} {value}\n" for key, value in definitions.items())
-    return header + importlib.resources.files(__package__).joinpath(f"{name}.cu").read_text(encoding="utf-8")
-
-
-@functools.cache
-def gram_source(x_type: str, y_type: str, p: int, k: int, layout: str, sums: Sums) -> tuple[str, int]:
-    """The source, and the rows of its tile, for X stored "packed", by "rows" or by "columns"."""
-    eights = math.ceil((1 + p + k) / 8)
-    patches = sum(range(eights, 0, -2))
-    rows = next(
-        r for r in (256, 128, 64, 32) if max(r * (8 * eights + 4), (r + 4) * 8 * eights) <= _TILE_DOUBLES
-    )
-    source = _source(
-        "gram",
-        XType=_C_TYPES[x_type],
-        YType=_C_TYPES[y_type],
-        P=p,
-        K=k,
-        ROWS=rows,
-        ROLES=next((roles for roles in (1, 2, 4) if patches <= 6 * roles), 8),
-        BY_ROW=int(layout != "columns"),
-        PACKED=int(layout == "packed"),
-        **{name.upper(): int(value) for name, value in sums._asdict().items()},
-    )
-    return source, rows
-
-
-def factor_source(q: int) -> tuple[str, int]:
-    """The source, and the threads of its block."""
-    down, across = (4, 8) if q <= 16 else (8, 16) if q <= 32 else (16, 32)
-    return _source("factor", Q=q, DOWN=down, ACROSS=across), down * across
-
-
-def invert_source(q: int) -> str:
-    return _source("invert", Q=q)
+    return os.environ.get("ANYOLS_CUDA_KERNELS") != "0"
 
 
 def gram(device: Device, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Array:
@@ -204,9 +134,10 @@ def _sweep(
     layout = (
         "packed" if row == p and (column == 1 or p == 1) else "rows" if abs(column) < abs(row) else "columns"
     )
-    source, tile_rows = gram_source(_NAMES[X.dtype], _NAMES[y.dtype], p, k, layout, sums)
+    short = n <= _SHORT_ROWS and problems > device.processors
+    kernel = sources.sums(sources.TYPE_NAMES[X.dtype], sources.TYPE_NAMES[y.dtype], p, k, layout, sums, short)
 
-    parts = max(1, min(n // (4 * tile_rows), _BLOCKS_PER_PROCESSOR * device.processors // problems))
+    parts = max(1, min(n // (2 * kernel.rows), _WAVES * kernel.resident * device.processors // problems))
     if sums.labelled:
         # Blocks would queue for the few labels of one small table.
         copies = max(1, min(parts, 2**18 // (problems * count * width)))
@@ -218,7 +149,7 @@ def _sweep(
         *(ids, *_strides(ids), np.int64(count), np.int64(copies)),
         *(x_shift, y_shift, matrix, np.int64(n), np.int64(parts), out),
     )
-    device.kernel(source, "gram")((problems * parts,), (_THREADS,), arguments)
+    device.launch(kernel, problems * parts, *arguments)
     return out[..., 0, :, :] if copies == 1 else out.sum(axis=-3)
 
 
@@ -226,8 +157,8 @@ def factor(device: Device, gram: Array) -> tuple[Array, Array]:
     """`Backend.factor` of float64 matrices, in one launch."""
     xp, batch = device.xp, gram.shape[:-2]
     triangle, growth = xp.empty(gram.shape, np.float64), xp.empty(batch, np.float64)
-    gram, (source, threads) = _stacked(xp, gram, batch, 2), factor_source(gram.shape[-1])
-    device.kernel(source, "factor")((len(gram),), (threads,), (gram, *_strides(gram), triangle, growth))
+    gram = _stacked(xp, gram, batch, 2)
+    device.launch(sources.factor(gram.shape[-1]), len(gram), gram, *_strides(gram), triangle, growth)
     return triangle, growth
 
 
@@ -236,7 +167,7 @@ def invert_triangle(device: Device, upper: Array) -> Array:
     xp, q = device.xp, upper.shape[-1]
     out, upper = xp.empty(upper.shape, np.float64), _stacked(xp, upper, upper.shape[:-2], 2)
     arguments = upper, *_strides(upper), np.int64(len(upper)), out
-    device.kernel(invert_source(q), "invert")((math.ceil(len(upper) * q / 4),), (128,), arguments)
+    device.launch(sources.invert(q), math.ceil(len(upper) * q / 4), *arguments)
     return out
 
 

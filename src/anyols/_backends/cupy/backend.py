@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 from cupyx.scipy.linalg import solve_triangular
 
-from anyols._backends.cuda import launch
+from anyols._backends.cuda import launch, sources
 from anyols._backends.cuda.fused import FusedPasses
 from anyols._backends.cupy import graphs, products, upload
 from anyols._backends.cupy.staged import Namespace, Staged, plain, staged
@@ -72,7 +72,7 @@ class CuPyBackend(FusedPasses):
         return max(2**25, min(2**29, total // 48))
 
     def batch_bytes(self, total: int, like: Array) -> int:
-        return max(2**29, min(2**31, total // 16))
+        return max(2**30, min(2**31, total // 16))
 
     def add_at(self, table: Array, ids: Array, values: Array) -> Array:
         if launch.enabled():
@@ -123,11 +123,15 @@ class CuPyBackend(FusedPasses):
     def centre(self, block: Array, shift: Array, weights: Array | None = None) -> Array:
         if not launch.enabled() or (shift.itemsize == 4 and block.dtype.kind in "iu"):
             return super().centre(block, shift, weights)
-        weight = np.float64(1) if weights is None else weights[..., None]
-        if abs(block.strides[-1]) <= abs(block.strides[-2]):
-            return self._own(products.subtract_where_weighted(block, shift[..., None, :], weight)).mT
-        across = weight if weights is None else weight.mT
-        return self._own(products.subtract_where_weighted(block.mT, shift[..., None], across))
+        by_row = abs(block.strides[-1]) <= abs(block.strides[-2])  # the result is stored as the block is
+        operands = (block, shift[..., None, :]) if by_row else (block.mT, shift[..., None])
+        if weights is None:
+            centred = products.subtract(*operands)
+        else:
+            centred = products.subtract_where_weighted(
+                *operands, weights[..., None] if by_row else weights[..., None, :]
+            )
+        return self._own(centred.mT if by_row else centred)
 
     def cross(self, a: Array, b: Array) -> Array:
         # In float64 one product is accurate enough, and batched products would copy their operands.
@@ -143,7 +147,7 @@ class CuPyBackend(FusedPasses):
         return self._own(products.inner(a, b)) if launch.enabled() else super().dot(a, b)
 
     def fuses(self, X: Array, y: Array) -> bool:
-        return launch.enabled() and launch.gram_fits(X, y)
+        return launch.enabled() and sources.gram_fits(X, y)
 
     def call_kernel(self, job: launch.Job, *arguments: Any) -> Any:
         return job.finish(self._own(job.kernel(current_device(), *arguments)))
@@ -182,7 +186,7 @@ class CuPyBackend(FusedPasses):
 
 
 def _kernel_takes(matrices: Array) -> bool:
-    return launch.enabled() and matrices.size > 0 and matrices.shape[-1] <= launch.MOST_COLUMNS
+    return launch.enabled() and matrices.size > 0 and matrices.shape[-1] <= sources.MOST_COLUMNS
 
 
 def _refuse_recording() -> None:

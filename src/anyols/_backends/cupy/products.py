@@ -43,6 +43,10 @@ _flaws = cupy.ElementwiseKernel(
     "anyols_flaws",
 )
 
+subtract = cupy.ElementwiseKernel(
+    "S value, T shift", "T centred", "centred = T(value) - shift", "anyols_subtract"
+)
+
 subtract_where_weighted = cupy.ElementwiseKernel(
     "S value, T shift, W weight",
     "T centred",
@@ -107,7 +111,8 @@ def inner(a: Array, b: Array) -> Array:
         return cupy.zeros(shape, dtype)
     steps = _step(a), _step(b)
     if length <= _SHORT:
-        return _walk(a[..., 0], b[..., 0], *steps, length, 1)
+        # An axis is kept, since CuPy gives the kernel a copy of the entry of an array that has none.
+        return _walk(a[..., :1], b[..., :1], *steps, length, 1)[..., 0]
     # Several lanes share each product: enough to fill the device, and to read neighbouring entries together.
     lanes = min(length // 8, max(_THREADS // math.prod(shape), 16 if 1 in steps else 1))
     parts = cupy.empty((*shape, lanes), dtype)

@@ -14,8 +14,8 @@ import numpy as np
 from anyols._backends.frames import Array
 from anyols._backends.portable import blocks
 
-_SLICE_BYTES = 2**22
-_MOST_THREADS = 12
+_SLICE_BYTES = 2**23
+_MOST_THREADS = 16
 _mine = threading.local()
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from anyols._backends.cuda import launch, xla
+from anyols._backends.cuda import launch, sources, xla
 from anyols._backends.cuda.fused import FusedPasses
 from anyols._backends.frames import Array
 from anyols._backends.jax import mesh
@@ -153,7 +153,7 @@ class JaxBackend(FusedPasses):
         return jnp.asarray(levels), jnp.asarray(ids)
 
     def fuses(self, X: Array, y: Array) -> bool:
-        return xla.available() and launch.gram_fits(X, y)
+        return xla.available() and sources.gram_fits(X, y)
 
     def call_kernel(self, job: launch.Job, *arguments: Any) -> Any:
         return xla.call(job, arguments)

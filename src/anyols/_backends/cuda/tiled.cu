@@ -1,20 +1,10 @@
-// Sums over the rows of Z = [1, X - shift, y - shift] in float64, in one read of X.
+// The sums of sums.cu for many columns.
 //
 // A block fetches the next tile of rows into registers while it works on the current one in shared memory.
-// Loads are plain and element-wise, so any strides and alignment will do. The upper triangle is cut into
-// 16 x 8 patches and dealt to ROLES warps; TEAMS such sets of warps share out the rows.
-//
-// The launcher defines XType, YType, P, K, ROWS, ROLES, BY_ROW and PACKED, and what is summed:
-//   MAPPED    Z is first multiplied by an upper triangle.
-//   WEIGHTED  Each row is multiplied by the root of its weight (1), or by its weight (2).
-//   SCORED    Each row is multiplied by its last entry.
-//   LABELLED  Rows are added up by label. Otherwise their cross-products are.
+// The patches are dealt to ROLES warps, and TEAMS such sets of warps share out the rows. The launcher defines
+// ROWS and ROLES.
 
-typedef long long Index;
-
-constexpr int THREADS = 256, TEAMS = THREADS / 32 / ROLES;
-constexpr int WIDTH = 1 + P + K, EIGHTS = (WIDTH + 7) / 8, SIXTEENS = (EIGHTS + 1) / 2;
-constexpr int PATCHES = SIXTEENS * (EIGHTS - SIXTEENS + 1), SHARE = (PATCHES + ROLES - 1) / ROLES;
+constexpr int THREADS = 256, TEAMS = THREADS / 32 / ROLES, SHARE = (PATCHES + ROLES - 1) / ROLES;
 constexpr int LOADS = (ROWS * P + THREADS - 1) / THREADS;
 
 // A pitch of 4 modulo 8 puts the 4 rows by 8 columns that a warp reads into different banks.
@@ -24,29 +14,6 @@ static_assert(TILE >= 4 * THREADS, "the tile doubles as room for adding up the t
 
 __device__ __forceinline__ int place(int row, int column) {
     return BY_ROW ? row * PITCH + column : column * PITCH + row;
-}
-
-// c += a'b for 4 rows of 16 columns (a, a8) and of 8 columns (b). Lane 4j + i holds row i of column j.
-__device__ __forceinline__ void multiply(double (&c)[4], double a, double a8, double b, int lane) {
-#if __CUDA_ARCH__ >= 900
-    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3]) : "d"(a), "d"(a8), "d"(b));
-#elif __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+d"(c[0]), "+d"(c[1]) : "d"(a), "d"(b));
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+d"(c[2]), "+d"(c[3]) : "d"(a8), "d"(b));
-#else
-    #pragma unroll 1
-    for (int i = 0; i < 4; i++) {
-        const double top = __shfl_sync(~0u, a, (lane & ~3) + i), bottom = __shfl_sync(~0u, a8, (lane & ~3) + i);
-        const double even = __shfl_sync(~0u, b, 8 * (lane & 3) + i), odd = __shfl_sync(~0u, b, 8 * (lane & 3) + 4 + i);
-        c[0] += top * even;
-        c[1] += top * odd;
-        c[2] += bottom * even;
-        c[3] += bottom * odd;
-    }
-#endif
 }
 
 // Multiply the tile in place by `map`, padded to whole sixteens, and scale it. A warp has its own rows.
@@ -101,9 +68,6 @@ __device__ __forceinline__ void scatter(
     }
 }
 
-// Where the patches of the columns from 16a start, in the list of all patches.
-__device__ constexpr int first_patch(int a) { return a * (EIGHTS - a + 1); }
-
 // The role is a template argument so that every index into `sums` is a constant, and it stays in registers.
 template <int ROLE>
 __device__ __forceinline__ void accumulate(
@@ -134,14 +98,7 @@ __device__ __forceinline__ void accumulate(
     }
 }
 
-// Block number `problem * parts + part` writes out[problem, part], or adds to one of the problem's `copies`
-// of a table of `count` labels. Strides count elements.
-extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 6 || LABELLED ? 2 : 1) gram(
-    const XType* X, Index x_problem, Index x_row, Index x_column,
-    const YType* y, Index y_problem, Index y_row, Index y_column,
-    const double* w, Index w_problem, Index w_row,
-    const Index* ids, Index ids_problem, Index ids_row, Index count, Index copies,
-    const double* x_shift, const double* y_shift, const double* map, Index n, Index parts, double* out) {
+extern "C" __global__ void __launch_bounds__(THREADS, SHARE <= 6 || LABELLED ? 2 : 1) tiled(ARGUMENTS) {
     __shared__ double tile[TILE], roots[WEIGHTED ? ROWS : 1], shift[P + K], scales[MAPPED ? WIDTH : 1];
     __shared__ Index labels[LABELLED ? ROWS : 1];
     const int thread = threadIdx.x, lane = thread & 31, role = (thread >> 5) % ROLES, team = (thread >> 5) / ROLES;

@@ -1,0 +1,59 @@
+"""What only a GPU can show."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from libraries import host, require_cupy
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import assert_same_fit, regression
+
+import anyols
+
+
+@pytest.mark.filterwarnings("ignore::anyols.RankWarning")
+@pytest.mark.parametrize("n", [60, 100_000])
+def test_replayed_graphs_follow_their_data_and_repeat_to_the_bit(rng, n):
+    cupy = require_cupy()
+    from anyols._backends.cupy import graphs
+
+    pairs = []
+    for trap in (False, True) * 4:
+        X, y = regression(rng, n)
+        X[:, 2] = X[:, 0] if trap else X[:, 2]
+        options = {"cov": "HC1", "weights": rng.random(n)}
+        fits = [anyols.ols(cupy.asarray(X), y, **options) for _ in range(2)]
+        assert_array_equal(*(host(fit.stderr) for fit in fits))
+        pairs.append((fits[0], anyols.ols(X, y, **options)))
+    for found, expected in pairs:  # no later replay has overwritten an earlier result
+        assert_same_fit(found, expected, p_rtol=1e-6)
+    assert any(isinstance(graph, graphs._Graph) for graph in graphs._graphs.values())
+
+
+def test_concurrent_fits_on_separate_streams():
+    cupy = require_cupy()
+    ids = np.arange(200_000) % 100
+
+    def fit(seed):
+        X, y = regression(np.random.default_rng(seed), len(ids), 9)
+        with cupy.cuda.Stream(non_blocking=True):
+            found = anyols.ols(cupy.asarray(X), y, cov=anyols.Cluster(ids))
+            assert_same_fit(found, anyols.ols(X, y, cov=anyols.Cluster(ids)), p_rtol=1e-6)
+
+    with ThreadPoolExecutor(4) as pool:
+        others = pool.map(fit, range(12))
+        for seed in range(12, 16):
+            fit(seed)
+        assert len(list(others)) == 12
+
+
+@pytest.mark.parametrize("kernels", ["0", "1"])
+def test_more_than_two_billion_elements(monkeypatch, kernels):
+    cupy = require_cupy()
+    monkeypatch.setenv("ANYOLS_CUDA_KERNELS", kernels)
+    n = 2**27 + 1000
+    X = cupy.random.default_rng(0).integers(0, 2, (n, 16), dtype="int8")
+    X[:, -1] = cupy.arange(n) >= n - 1000
+    fit = anyols.ols(X, 1 + 2 * X[:, 0] + 3 * X[:, -1] + cupy.arange(n) % 2 - 0.5)
+    assert int(fit.nobs) == n
+    assert_allclose(host(fit.coef)[[0, 1, -1]], [1, 2, 3], atol=2e-3)
