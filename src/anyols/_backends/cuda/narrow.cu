@@ -22,9 +22,9 @@ __device__ __forceinline__ void flush(Sums& sums, double* table, Index count, in
 }
 
 // Add four rows. Lane 4j + i has row i of the columns j, 8 + j and so on. An absent row may hold anything.
-template <bool ALL_PRESENT>
 __device__ __forceinline__ void add(
-    Sums& sums, double (&z)[2 * SIXTEENS], double weight, Index label, double* table, Index count, int lane) {
+    Sums& sums, bool all_present, double (&z)[2 * SIXTEENS], double weight, Index label,
+    double* table, Index count, int lane) {
     const double last = SCORED ? __shfl_sync(~0u, z[EIGHTS - 1], (WIDTH - 1) % 8 * 4 + (lane & 3)) : 1.0;
     if (LABELLED && label != sums.label) flush(sums, table, count, lane);
     sums.label = label;
@@ -33,7 +33,7 @@ __device__ __forceinline__ void add(
     for (int b = 0; b < EIGHTS; b++) {
         if (SCORED) z[b] *= WEIGHTED == 2 ? last * weight : last;
         if (LABELLED && b == EIGHTS - 1 && (lane >> 2) == (WIDTH - 1) % 8) z[b] = 1.0;
-        if (!ALL_PRESENT && weight == 0.0) z[b] = 0.0;
+        if (!all_present && weight == 0.0) z[b] = 0.0;
         if (LABELLED) sums.run[b] += z[b];
         left[b] = WEIGHTED == 1 ? z[b] * weight : z[b];  // one side takes the whole weight, which saves its root
     }
@@ -45,8 +45,6 @@ __device__ __forceinline__ void add(
             multiply(sums.patches[LABELLED ? 0 : first_patch(a) + b - 2 * a], left[2 * a], left[2 * a + 1], z[b], lane);
     }
 }
-
-template <bool VALUE> struct Whole { static constexpr bool value = VALUE; };
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT / WARPS) narrow(ARGUMENTS) {
     __shared__ double total[LABELLED ? 1 : WIDTH * WIDTH], maps[MAPPED ? SLOTS * 2 * SIXTEENS * 32 : 1];
@@ -80,8 +78,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT / WARPS) narro
 
     Sums sums = {};
     sums.label = -1;
-    auto step = [&] __device__(Index first, auto whole) {
-        constexpr bool WHOLE = decltype(whole)::value;
+    auto step = [&](Index first, bool whole) {
         XType xs[GROUPS][SLOTS] = {};
         YType ys[GROUPS][SLOTS] = {};
         double weights[GROUPS][HALVES];
@@ -92,20 +89,20 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT / WARPS) narro
             #pragma unroll
             for (int s = 0; s < SLOTS; s++) {
                 const int low = s * SPAN, c = low + across;
-                const bool inside = 0 < low && low + SPAN <= 1 + P, present = WHOLE || row < n;
+                const bool inside = 0 < low && low + SPAN <= 1 + P, present = whole || row < n;
                 if (present && low <= P && (inside || (0 < c && c <= P))) xs[g][s] = X[row * x_row + low * x_column];
                 if (present && low + SPAN > 1 + P && P < c && c < WIDTH) ys[g][s] = y[row * y_row + low * y_column];
             }
             #pragma unroll
             for (int h = 0; h < HALVES; h++) {
                 const Index own = first + g * GROUP + HALVES * (lane & 3) + h;
-                weights[g][h] = !WHOLE && own >= n ? 0.0 : WEIGHTED ? w[own * w_row] : 1.0;
-                if (LABELLED) labels[g][h] = WHOLE || own < n ? ids[own * ids_row] : -1;
+                weights[g][h] = !whole && own >= n ? 0.0 : WEIGHTED ? w[own * w_row] : 1.0;
+                if (LABELLED) labels[g][h] = whole || own < n ? ids[own * ids_row] : -1;
             }
         }
         #pragma unroll
         for (int g = 0; g < GROUPS; g++) {
-            if (!WHOLE && first + g * GROUP >= n) break;
+            if (!whole && first + g * GROUP >= n) break;
             double z[HALVES][2 * SIXTEENS] = {}, mapped[SIXTEENS][4] = {};
             #pragma unroll
             for (int s = 0; s < SLOTS; s++) {
@@ -124,14 +121,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT / WARPS) narro
                 for (int b = 0; MAPPED && b < EIGHTS; b++)
                     z[h][b] = 8 * b + 8 > 1 + P ? mapped[b / 2][b % 2 * 2 + h] * scale[b] : mapped[b / 2][b % 2 * 2 + h];
                 const double weight = weights[g][h] < 0.0 ? sqrt(-1.0) : weights[g][h];
-                add<WHOLE && !WEIGHTED>(sums, z[h], weight, labels[g][h], table, count, lane);
+                add(sums, whole && !WEIGHTED, z[h], weight, labels[g][h], table, count, lane);
             }
         }
     };
     constexpr int ROWS = GROUPS * GROUP;
     Index first = (part * WARPS + warp) * ROWS;
-    for (; first + ROWS <= n; first += parts * WARPS * ROWS) step(first, Whole<true>());
-    if (first < n) step(first, Whole<false>());
+    for (; first + ROWS <= n; first += parts * WARPS * ROWS) step(first, true);
+    if (first < n) step(first, false);
     if (LABELLED) return flush(sums, table, count, lane);
 
     // Warps are added in a fixed order, so that results repeat to the bit.
