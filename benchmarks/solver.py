@@ -33,7 +33,7 @@ def textbook(xp, X, y):
 def floor(backend, X):
     """The larger of one read of X, and n·p² operations at the rate of a large product."""
     flat, square = X.reshape(-1), backend.normal((8192 if backend.gpu else 2048,) * 2, 0)
-    read = median_time(backend, lambda: flat @ flat)
+    read = median_time(backend, lambda: flat.sum() if backend.gpu else flat @ flat)
     product = median_time(backend, lambda: square @ square)
     return max(read, product * X.size * X.shape[1] / (2 * len(square) ** 3))
 

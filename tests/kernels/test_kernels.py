@@ -57,6 +57,23 @@ def test_gram(device, rng, n, p, k, dtype, weighted, layout):
     assert_array_equal(found, found.T)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "weighted", "layout"), [("int8", False, "packed"), ("float32", True, "fortran")]
+)
+def test_column_products(device, rng, dtype, weighted, layout):
+    G, shift, Z = (
+        (3 * rng.normal(size=(555, 130))).astype(dtype),
+        rng.normal(size=130),
+        rng.normal(size=(555, 5)),
+    )
+    weights = rng.integers(0, 3, 555) * 0.7 if weighted else None
+    G[weights == 0] = np.nan if weighted else 0
+    arguments = map_leaves(device.xp.asarray, (shift, Z, weights))
+    found = host(launch.column_products(device, LAYOUTS[layout](device.xp, G), *arguments))
+    products, squares = NUMPY.column_products(G, shift, Z, weights)
+    assert_allclose(found, np.vstack([products.T, squares]), atol=1e-11)
+
+
 def test_gram_of_a_batch_that_shares_y(device, rng):
     arrays = [rng.random(shape) for shape in ((2, 3, 40, 3), (1, 1, 40, 1), (2, 1, 40), (2, 3, 3), (2, 3, 1))]
     found = launch.gram(device, *map(device.xp.asarray, arrays))
@@ -142,6 +159,7 @@ def test_kernel_inside_jit_vmap_and_grad(emulator, monkeypatch, rng):
         sources.sums("float64", "float64", 12, 1, "packed", sources.Sums(1, True, True)),
         sources.sums("int8", "float64", 5, 1, "rows", sources.Sums(2, True, True, True)),
         sources.sums("float32", "int64", 47, 4, "columns", sources.Sums(1, True, True)),
+        sources.columns("int8", 22, True),
         sources.factor(40),
         sources.invert(40),
     ],
@@ -159,7 +177,7 @@ def test_compiles(kernel, architecture):
 
 
 def test_every_width_fits_in_shared_memory():
-    for p in range(sources.NARROW_COLUMNS - 1, sources.MOST_COLUMNS - 1):
-        rows = sources.sums("float64", "float64", p, 1, "packed", sources.Sums()).rows
+    for p in range(1, sources.MOST_COLUMNS - 1):
+        rows = sources.sums("float64", "float64", p, 1, "columns", sources.Sums()).rows
         padded = -(-(p + 2) // 8) * 8
         assert 8 * (max(rows * (padded + 4), (rows + 4) * padded) + 2 * rows + 2 * p + 3) <= 48 * 1024

@@ -86,3 +86,12 @@ def test_g_is_converted_by_blocks(rng):
     tracemalloc.stop()
     assert peak < G.nbytes / 2
     assert_close(scan.stderr[-1], anyols.ols(G[:, -1], y).stderr[1])
+
+
+def test_many_columns_as_tests_and_as_outcomes(lib, rng):
+    X, G, weights = rng.normal(size=(700, 2)), rng.integers(0, 3, (700, 150), "int8"), rng.integers(0, 3, 700)
+    scan = anyols.ols_each(lib(G), X[:, 0], covariates=X[:, 1:], weights=weights)
+    outcomes = anyols.ols(lib(X), lib(G), weights=weights)
+    # The t of one variable on another is the same either way round.
+    assert_close(scan.tvalues, host(outcomes.tvalues)[:, 1], atol=1e-12)
+    assert_close(host(outcomes.coef)[-1], anyols.ols(X, G[:, -1], weights=weights).coef)

@@ -23,15 +23,24 @@ class Sparse:
         cls, ops: "Backend", rows: Array, columns: Array, values: Array, shape: tuple[int, int]
     ) -> "Sparse":
         """Values at the same position are added, in shapes that do not depend on them."""
-        xp, order = ops.xp, ops.stable_order(columns)
-        order = xp.take(order, ops.stable_order(xp.take(rows, order)))
+        xp = ops.xp
+        if rows.dtype == xp.int64:
+            order = xp.argsort(rows * shape[1] + columns)
+        else:
+            order = ops.stable_order(columns)
+            order = xp.take(order, ops.stable_order(xp.take(rows, order)))
         rows, columns, values = (xp.take(part, order) for part in (rows, columns, values))
+        del order
         new = (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])
         run = xp.cumulative_sum(ops.cast(new, rows.dtype), include_initial=True)
-        sums = xp.take(ops.sum_at(run, values[None, :], run.shape[0])[0, :], run)
-        values = xp.concat([sums[:1], xp.where(new, sums[1:], 0.0)])
-        if not ops.is_traced(values):
-            rows, columns, values = (part[values != 0] for part in (rows, columns, values))
+        values = ops.sum_at(run, values[None, :], run.shape[0])[0, :]
+        first = xp.concat([xp.ones_like(run[:1], dtype=xp.bool), new])
+        if ops.is_traced(values):
+            values = xp.where(first, xp.take(values, run), 0.0)
+        else:
+            del run
+            rows, columns = rows[first], columns[first]
+            values = values[: rows.shape[0]]
         return cls(ops, (rows, columns, values), shape)
 
     @property

@@ -172,12 +172,26 @@ class ArrayRows:
         fusable: bool = False,
         outputs: int = 0,
         halo: int = 0,
+        many: str = "",
     ) -> T:
-        """As `Rows.sweep`. Each block also holds `halo` rows on either side, which the index must supply."""
+        """As `Rows.sweep`. Each block also holds `halo` rows on either side, which the index must supply.
+
+        `many` is "X" or "y" if the step touches that array through `Backend.column_products` alone.
+        """
         ops = self.ops
         fused = fusable and self.fused
         # A block with few rows costs more in its p × p result than in its products.
-        plan = self._plan(outputs, 2 * self.X.shape[-1] + 2 * halo, self.length - 2 * halo, fused)
+        plan = self._plan(
+            outputs, 2 * self.X.shape[-1] * (many != "X") + 2 * halo, self.length - 2 * halo, fused
+        )
+        wide, thin = (self.X, self.y) if many == "X" else (self.y, self.X)
+        if (
+            many
+            and self.index is None
+            and ops.fuses_columns(wide, thin.shape[-1] + 1)
+            and not self.drop_missing
+        ):
+            plan = plan[0], plan[1] * max(1, wide.shape[-1] // (2 * thin.shape[-1] + 4))
         # Most data is complete, and a missing value spoils the sums. So blocks are screened once one has.
         hopeful = (
             [dataclasses.replace(self, drop_missing=False)]

@@ -45,6 +45,7 @@ class Rows(Protocol):
         *arguments: Any,
         merge: Callable[[T, T], T] | None = None,
         fusable: bool = False,
+        many: str = "",
     ) -> T:
         """Apply `step(ops, block, *arguments)` to every block and merge the results, by default by adding.
 

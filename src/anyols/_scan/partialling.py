@@ -15,6 +15,7 @@ from anyols._solver.settings import OFFSET_FLOOR, ROUNDING_UNITS, tolerances
 from anyols._status import Status
 
 _SAMPLE = 8
+_FUSED_COLUMNS = 2**15
 
 
 class _Shared(NamedTuple):
@@ -46,6 +47,7 @@ def scan(rows: ArrayRows, base: Estimates, G: Array, *, settings: Settings) -> t
         )
 
     size = min(2048, max(256, ops.block_bytes(8 * n * m, G) // (8 * n)))
+    size = _FUSED_COLUMNS if ops.fuses_columns(G, z.shape[0] + 1) else size
     return map_leaves(lambda a: xp.moveaxis(a, -1, 0), ops.map_blocks(step, m, size))
 
 
@@ -54,7 +56,7 @@ def _some(
 ) -> tuple[Columns, Array]:
     ops, xp, tol, q = part.ops, part.ops.xp, tolerances(part.ops, part.dtype), shared.kept.shape[0]
     shift = _shift(part) if settings.intercept else ops.full((part.X.shape[-1],), 0, shared.z)
-    products, squares = part.sweep(_products, shift, False)
+    products, squares = part.sweep(_products, shift, False, many="X")
     along, crossed = products[:, :q], products[:, q:]
     df, nobs = base.real(base.df_resid) - 1, base.solution.nobs
     rss, growth = df + 1, 1.0  # the residuals are in units of sigma
@@ -114,13 +116,8 @@ def _shift(part: ArrayRows) -> Array:
 
 
 def _products(ops: Backend, block: Block, shift: Array, drop: bool) -> tuple[Array, Array]:
-    g = ops.centre(block.X, shift, block.weights)
-    if drop:
-        g = ops.xp.where(ops.xp.isnan(g), 0.0, g)
-    if block.weights is None:
-        return ops.cross(g, block.y.mT), ops.squares(g)
-    weighted = g * block.weights
-    return ops.cross(weighted, block.y.mT), ops.total(weighted * g)
+    G = ops.xp.where(ops.xp.isnan(block.X), shift, ops.cast(block.X, shift.dtype)) if drop else block.X
+    return ops.column_products(G, shift, block.y, block.weights)
 
 
 def _own_rows(ops: Backend, block: Block, q: int) -> tuple[Array, Array, Array, Array]:

@@ -1,12 +1,14 @@
-"""The passes that the Gram kernel serves, for any library that can launch it."""
+"""The passes that the kernels serve, for any library that can launch it."""
 
 import abc
 from collections.abc import Callable
 from typing import Any
 
-from anyols._backends.cuda import launch
+from anyols._backends.cuda import launch, sources
 from anyols._backends.frames import Array, Frame, Gram, split_gram
 from anyols._backends.portable import Backend
+
+_MANY_COLUMNS = 32
 
 
 class FusedPasses(Backend, abc.ABC):
@@ -14,7 +16,33 @@ class FusedPasses(Backend, abc.ABC):
     def call_kernel(self, job: launch.Job, *arguments: Any) -> Any:
         """`job.finish(job.kernel(device, *arguments))`."""
 
+    @abc.abstractmethod
+    def has_kernels(self) -> bool: ...
+
+    def fuses(self, X: Array, y: Array) -> bool:
+        return sources.gram_fits(X, y) and self.has_kernels()
+
+    def fuses_columns(self, G: Array, q: int) -> bool:
+        known = G.ndim == 2 and G.dtype in sources.TYPE_NAMES
+        return known and G.shape[1] >= _MANY_COLUMNS and q <= sources.MOST_PARTNERS and self.has_kernels()
+
+    def column_products(self, G: Array, shift: Array, Z: Array, weights: Array | None) -> tuple[Array, Array]:
+        def finish(sums: Array) -> tuple[Array, Array]:
+            return self.cast(sums[:-1].mT, Z.dtype), self.cast(sums[-1], Z.dtype)
+
+        if not self.fuses_columns(G, Z.shape[1]):
+            return super().column_products(G, shift, Z, weights)
+        job = launch.Job(
+            launch.column_products, super().column_products, (Z.shape[1] + 1, G.shape[1]), finish
+        )
+        return self.call_kernel(job, G, shift, Z, weights)
+
     def gram(self, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Gram:
+        if self.fuses_columns(y, 1 + X.shape[-1]):
+            x = self.centre(X, x_shift, weights).mT
+            design = self.xp.concat([self.full((x.shape[0], 1), 1, x), x], axis=1)
+            xx = self.gram(X, y[:, :1], weights, x_shift, y_shift[:1]).xx
+            return Gram(xx, *self.column_products(y, y_shift, design, weights))
         return self._gram(
             launch.gram, super().gram, 1 + X.shape[-1], x_shift, X, y, weights, x_shift, y_shift
         )

@@ -153,6 +153,28 @@ def _sweep(
     return out[..., 0, :, :] if copies == 1 else out.sum(axis=-3)
 
 
+def column_products(device: Device, G: Array, shift: Array, Z: Array, weights: Array | None) -> Array:
+    """`Backend.column_products`, as one `(..., q + 1, m)` array. It has batch axes only under vmap."""
+    xp, (n, m), q = device.xp, G.shape[-2:], Z.shape[-1]
+    if G.ndim > 2:
+        arrays: list[Array] = [G, shift, Z, *[weights] * (weights is not None)]
+        count = max(len(array) for array in arrays)
+        problems = ([array[i % len(array)] for array in arrays] + [None] for i in range(count))
+        return xp.stack([column_products(device, *problem[:4]) for problem in problems])
+    kernel = sources.columns(sources.TYPE_NAMES[G.dtype], q, weights is not None)
+    shift, Z = xp.ascontiguousarray(shift, np.float64), Z.astype(np.float64, copy=False)
+    w, groups = (
+        shift if weights is None else weights.astype(np.float64, copy=False),
+        math.ceil(m / kernel.threads),
+    )
+    parts = max(1, min(n // (8 * kernel.rows), _WAVES * kernel.resident * device.processors // groups))
+    out, sizes = xp.empty((parts, q + 1, m), np.float64), map(np.int64, (n, m, parts))
+    device.launch(
+        kernel, parts * groups, G, *_strides(G), shift, Z, *_strides(Z), w, *_strides(w), *sizes, out
+    )
+    return out[0] if parts == 1 else out.sum(axis=0)
+
+
 def factor(device: Device, gram: Array) -> tuple[Array, Array]:
     """`Backend.factor` of float64 matrices, in one launch."""
     xp, batch = device.xp, gram.shape[:-2]

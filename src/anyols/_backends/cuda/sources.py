@@ -15,6 +15,9 @@ MOST_COLUMNS = 144
 NARROW_COLUMNS = 48
 """And in one warp's."""
 
+MOST_PARTNERS = 64
+"""The most columns that each of many others is multiplied by."""
+
 _MOST_OUTCOMES = 4
 _LOADS = 24
 _TILE_DOUBLES = 5640  # with the shifts, weights and labels, within the 48 KB that every card gives a block
@@ -70,15 +73,25 @@ def sums(x_type: str, y_type: str, p: int, k: int, layout: str, what: Sums, shor
     shared |= {"BY_ROW": int(layout != "columns"), "PACKED": int(layout == "packed")}
     shared |= {name.upper(): int(value) for name, value in what._asdict().items()}
     eights = math.ceil((1 + p + k) / 8)
-    if 1 + p + k <= NARROW_COLUMNS:
+    # Measured on an H200: a tile gathers columns, and very short rows, better than single lanes do.
+    gathered = (layout == "columns" or p <= 3) and not (short or what.mapped)
+    if 1 + p + k <= NARROW_COLUMNS and not gathered:
         group, warps = 8 if what.mapped else 4, 1 if short else 4
-        groups = min(8 if short else 16, max(2, _LOADS * 4 // (group * (eights + bool(what.weighted)))))
-        resident = 16 if eights <= 3 and not what.mapped else 12 if eights + what.mapped <= 5 else 8
+        groups = min(8 if short else 16, max(1, _LOADS * 16 // (group**2 * (eights + bool(what.weighted)))))
+        resident = 16 if eights <= 3 - what.mapped else 12 if eights <= 5 else 8
         source = _source("sums", "narrow", WARPS=warps, GROUPS=groups, RESIDENT=resident, **shared)
         return Kernel(source, "narrow", 32 * warps, warps * groups * group, resident // warps)
-    rows = next(r for r in (64, 32) if max(r * (8 * eights + 4), (r + 4) * 8 * eights) <= _TILE_DOUBLES)
-    roles = 4 if sum(range(eights, 0, -2)) <= 24 else 8
+    rows = next(
+        r for r in (256, 128, 64, 32) if max(r * (8 * eights + 4), (r + 4) * 8 * eights) <= _TILE_DOUBLES
+    )
+    roles = next((roles for roles in (1, 2, 4) if sum(range(eights, 0, -2)) <= 6 * roles), 8)
     return Kernel(_source("sums", "tiled", ROWS=rows, ROLES=roles, **shared), "tiled", 256, rows, 2)
+
+
+@functools.cache
+def columns(g_type: str, q: int, weighted: bool) -> Kernel:
+    source = _source("columns", GType=_C_TYPES[g_type], Q=q, WEIGHTED=int(weighted))
+    return Kernel(source, "columns", threads=128, rows=32, resident=4)
 
 
 @functools.cache

@@ -69,7 +69,7 @@ class CuPyBackend(FusedPasses):
         return super().loop(proceed, body, state, limit)
 
     def block_bytes(self, total: int, like: Array) -> int:
-        return max(2**25, min(2**29, total // 48))
+        return max(3 * 2**24, min(2**30, total // 22))
 
     def batch_bytes(self, total: int, like: Array) -> int:
         return max(2**30, min(2**31, total // 16))
@@ -146,8 +146,8 @@ class CuPyBackend(FusedPasses):
     def dot(self, a: Array, b: Array) -> Array:
         return self._own(products.inner(a, b)) if launch.enabled() else super().dot(a, b)
 
-    def fuses(self, X: Array, y: Array) -> bool:
-        return launch.enabled() and sources.gram_fits(X, y)
+    def has_kernels(self) -> bool:
+        return launch.enabled()
 
     def call_kernel(self, job: launch.Job, *arguments: Any) -> Any:
         return job.finish(self._own(job.kernel(current_device(), *arguments)))

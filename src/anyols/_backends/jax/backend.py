@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from anyols._backends.cuda import launch, sources, xla
+from anyols._backends.cuda import launch, xla
 from anyols._backends.cuda.fused import FusedPasses
 from anyols._backends.frames import Array
 from anyols._backends.jax import mesh
@@ -152,8 +152,8 @@ class JaxBackend(FusedPasses):
         levels, ids = NUMPY.unique_inverse(np.asarray(labels))  # the same memory, and nothing to compile
         return jnp.asarray(levels), jnp.asarray(ids)
 
-    def fuses(self, X: Array, y: Array) -> bool:
-        return xla.available() and sources.gram_fits(X, y)
+    def has_kernels(self) -> bool:
+        return xla.available()
 
     def call_kernel(self, job: launch.Job, *arguments: Any) -> Any:
         return xla.call(job, arguments)

@@ -47,6 +47,18 @@ class Backend(SmallMatrices):
         table = self.sum_at(ids, xp.reshape(values, (-1, ids.shape[0])), count)
         return xp.reshape(table, (*values.shape[:-1], count))
 
+    def column_products(self, G: Array, shift: Array, Z: Array, weights: Array | None) -> tuple[Array, Array]:
+        """Weighted products of each column of `G - shift` with those of a finite Z, and with itself."""
+        g = self.centre(G, shift, weights)
+        if weights is None:
+            return self.cross(g, Z.mT), self.squares(g)
+        weighted = g * weights
+        return self.cross(weighted, Z.mT), self.total(weighted * g)
+
+    def fuses_columns(self, G: Array, q: int) -> bool:
+        """Whether `column_products` with q columns reads G in place, as `gram` then does as outcomes."""
+        return False
+
     def fuses(self, X: Array, y: Array) -> bool:
         """Whether `gram` and the four after it read these arrays in place, with no need of small blocks."""
         return False

@@ -16,7 +16,7 @@ BlockStep: TypeAlias = Callable[[Any, int], T]
 class Blockwise(ControlFlow):
     def block_bytes(self, total: int, like: Array) -> int:
         """The size of a block of an input of `total` bytes. A step holds a few arrays of this size."""
-        return max(2**24, min(2**29, total // 64))
+        return max(2**25, min(2**29, total // 32))
 
     def batch_bytes(self, total: int, like: Array) -> int:
         """The size of the parts into which a batch of problems is cut."""

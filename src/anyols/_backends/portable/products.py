@@ -72,7 +72,7 @@ class Products(Segments):
         """Weighted cross-products of `[1, X - x_shift]` and `y - y_shift`. Rows of weight zero are absent."""
         xp, (rows, p) = self.xp, X.shape[-2:]
         # A general product forms both triangles. Between panels of columns, only one need be formed.
-        width = max(1, math.ceil(p / min(6, 1 + p // _PANEL_COLUMNS)))
+        width = max(1, math.ceil(p / min(4, 1 + p // _PANEL_COLUMNS)))
         spans = [slice(start, start + size) for start, size in blocks(p, width)]
         panels = [self.centre(X[..., span], x_shift[..., span], weights) for span in spans]
         outcomes = self.centre(y, y_shift, weights)
