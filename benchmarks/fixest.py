@@ -20,7 +20,7 @@ cat(format(c(if (first > 4) first else median(replicate(3, run())), coef(fit), s
 """
 
 
-PATIENCE = 120
+PATIENCE = 40
 """Seconds after which a peer is stopped."""
 
 

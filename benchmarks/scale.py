@@ -98,5 +98,15 @@ def billion_rows(rows=10**9, size=10**6, p=8):
     print(f"The coefficients are within {misses:.1f} standard errors of the true ones.")
 
 
+def large_plot(rows=10**8):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, 4), "float32")
+    y = X.sum(axis=1) + rng.standard_normal(rows, "float32")
+    result, start = anyols.ols(X, y), time.perf_counter()
+    anyols.plot.diagnostics(result, X, y).canvas.draw()
+    print(f"plot.diagnostics of {rows:,} × 4 took {time.perf_counter() - start:.1f} s.")
+
+
 if __name__ == "__main__":
     billion_rows()
+    large_plot()

@@ -1,3 +1,4 @@
+import collections
 import importlib.metadata
 import os
 
@@ -12,6 +13,8 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ.setdefault(
         "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
     )
+
+MOST_CASES = {"jax": 1, "strict": 4}
 
 
 @pytest.fixture(params=DOUBLE)
@@ -35,3 +38,22 @@ def rng():
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run every case on the slow libraries too")
+
+
+def pytest_collection_modifyitems(config, items):
+    """JAX compiles each case for seconds, and array-api-strict checks each operation.
+
+    They run every test, but on a few of its cases, chosen evenly.
+    """
+    cases = collections.defaultdict(list)
+    for item in items:
+        parameters = getattr(getattr(item, "callspec", None), "params", {})
+        library = parameters.get("lib") or parameters.get("lib32")
+        if library and library.partition("-")[0] in MOST_CASES and not config.getoption("thorough"):
+            cases[item.function, library].append(item)
+    spare = set()
+    for (_, library), own in cases.items():
+        count = min(MOST_CASES[library.partition("-")[0]], 1 + len(own) // 4)
+        spare |= set(own) - {own[(2 * i + 1) * len(own) // (2 * count)] for i in range(count)}
+    config.hook.pytest_deselected(items=list(spare))
+    items[:] = [item for item in items if item not in spare]

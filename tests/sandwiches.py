@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-import pytest
 from oracles import with_ones
 
 import anyols
@@ -91,8 +90,3 @@ def panel(rng, n=90, p=2):
 
 def subset(labels, rows):
     return {name: ids[rows] for name, ids in labels.items()}
-
-
-def on_few_libraries(lib, name):
-    if lib.name == "jax" and name not in ("classical", "HC3", "1-way", "panel"):
-        pytest.skip("slow to compile under JAX, where a few estimators stand for the rest")

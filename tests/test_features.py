@@ -120,7 +120,7 @@ def test_cells(lib, rng, request, entry):
     X, y, counts = rng.normal(size=(N, 2)), rng.normal(size=N), rng.integers(0, 4, N)
     cells = list(itertools.product(documented()[entry].items(), VARIANTS))
     if lib.name != "numpy" and not request.config.getoption("thorough"):
-        # One cell of each row, on a diagonal: other libraries compile, or check, every operation.
+        # One cell of each row, on a diagonal.
         cells = [cells[list(ENTRIES).index(entry) * 19 % len(cells)]]
     for (name, verdict), (kind, missing) in cells:
         weights, design = kind and kind(counts), X.copy()

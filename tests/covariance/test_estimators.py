@@ -5,7 +5,7 @@ import pytest
 import scipy.stats
 from libraries import host
 from oracles import assert_close, assert_same_fit, digits, exact_fit, r_cases, r_data
-from sandwiches import ESTIMATORS, estimator, expected_cov, on_few_libraries, panel, sandwich, subset
+from sandwiches import ESTIMATORS, estimator, expected_cov, panel, sandwich, subset
 
 import anyols
 from anyols._backends import backend_of
@@ -112,7 +112,6 @@ def test_under_jit_with_fixed_labels(rng, name):
 
 @pytest.mark.parametrize("name", ["classical", *(name for name in ESTIMATORS if name != "panel")])
 def test_frequency_equals_repeating_the_rows(lib, rng, name):
-    on_few_libraries(lib, name)
     X, y, labels = panel(rng)
     counts = rng.integers(0, 4, len(y))
     rows = np.repeat(np.arange(len(y)), counts)
@@ -129,7 +128,6 @@ def test_counts_beyond_two_billion(lib32):
 @pytest.mark.filterwarnings("ignore:Nearly collinear")
 @pytest.mark.parametrize("name", ["HC1", "HC3", "1-way", "2-way", "panel", "DK"])
 def test_digits_on_an_ill_conditioned_design(lib, rng, name):
-    on_few_libraries(lib, name)
     X, y, labels = panel(rng)
     X = np.column_stack([1.7e9 + 1000 * X[:, 0], 1.7e9 + 1000 * X[:, 0] + X[:, 1] / 1000])
     truth = exact_fit(X, y)
@@ -141,7 +139,6 @@ def test_digits_on_an_ill_conditioned_design(lib, rng, name):
 @pytest.mark.filterwarnings("ignore:The F test is NaN")  # the three-way estimate is indefinite here
 @every_estimator
 def test_with_cov(lib, rng, name):
-    on_few_libraries(lib, name)
     X, y, labels = panel(rng)
     data, w, cov = (lib(X), lib(y)), lib(rng.uniform(1, 2, len(y))), estimator(name, labels)
     fit = anyols.ols(*data, weights=w)

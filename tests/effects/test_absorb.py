@@ -49,8 +49,6 @@ def panel(rng, effects=2, islands=1, n=400):
 
 @pytest.mark.parametrize("case", r_cases(absorbing=True))
 def test_r(lib, case):
-    if lib.name == "jax" and case["name"] != "empluk_fe_weighted":
-        pytest.skip("each shape compiles for seconds")
     (table, X, y, weights), expected = r_data(case), case["expected"]
     effects = [lib(table[name]) for name in case["absorb"]]
     covariances = {

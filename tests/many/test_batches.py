@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from libraries import host
 from oracles import assert_close, assert_same_fit, regression
-from sandwiches import ESTIMATORS, estimator, on_few_libraries, panel, subset
+from sandwiches import ESTIMATORS, estimator, panel, subset
 
 import anyols
 from anyols import Status
@@ -19,7 +19,6 @@ pytestmark = pytest.mark.filterwarnings(
 
 @pytest.mark.parametrize("name", ["classical", *ESTIMATORS])
 def test_batch_axes_and_outcomes(lib, rng, name):
-    on_few_libraries(lib, name)
     X, y, labels = panel(rng)
     X, Y = X + rng.normal(size=(2, 3, 90, 2)), y[:, None] + rng.normal(size=(1, 3, 90, 2))
     w = rng.uniform(1, 2, (2, 1, 90))
@@ -35,7 +34,6 @@ def test_batch_axes_and_outcomes(lib, rng, name):
 
 @pytest.mark.parametrize("name", ["classical", "HC1", "CR3"])
 def test_a_batch_in_many_parts(lib, rng, monkeypatch, name):
-    on_few_libraries(lib, name)
     X, y, labels = panel(rng)
     X, cov = X + rng.normal(size=(2, 40, 90, 2)), estimator(name, labels)
     whole = anyols.ols(X, y, cov=cov)
@@ -120,7 +118,6 @@ def grouped_panels(rng, sizes=(150, 40, 41, 90)):
 @pytest.mark.filterwarnings("ignore:.*Some robust standard errors are NaN")
 @pytest.mark.parametrize("name", ["classical", *ESTIMATORS])
 def test_groups(lib, rng, name):
-    on_few_libraries(lib, name)
     X, y, labels, by = grouped_panels(rng)
     labels["firm"] = labels["firm"] + 100 * np.unique(by, return_inverse=True)[1]
     w, y[::13] = rng.uniform(1, 2, len(y)), np.nan
@@ -134,7 +131,6 @@ def test_groups(lib, rng, name):
 
 @pytest.mark.parametrize("partial", [False, True])
 def test_methods_of_a_grouped_batch_of_outcomes(lib, rng, partial):
-    on_few_libraries(lib, None)
     X, y, labels, by = grouped_panels(rng)
     X, Y = X + rng.normal(size=(2, *X.shape)), y[:, None] + rng.normal(size=(1, len(y), 3))
     Y[0, ::7, 2] = np.nan if partial else 0

@@ -29,8 +29,6 @@ def check(fit, X, y, window, least, ends, by=None, weights=None, wrap=lambda w: 
 @pytest.mark.parametrize("cov", ["classical", "HC1", "HC3"])
 @pytest.mark.parametrize("window", [20, 70, None])
 def test_equals_a_loop(lib, rng, window, cov):
-    if lib.name == "jax" and (window, cov) not in ((20, "HC3"), (70, "HC1")):
-        pytest.skip("slow to compile; two cases cover every route")
     X, y = regression(rng, 230, 2)
     fit = anyols.rolling_ols(lib(X), lib(y), window, cov=cov, min_nobs=None if window else 10)
     check(fit, X, y, window, window or 10, range(230), cov=cov)
@@ -53,8 +51,6 @@ def test_groups_weights_and_dropped_rows(rng, window, wrap, options):
 @pytest.mark.parametrize("cov", ["classical", "HC1"])
 @pytest.mark.parametrize("window", [30, 300])
 def test_an_outlier_leaves_no_trace(lib, rng, window, cov):
-    if lib.name == "jax" and (window, cov) != (300, "classical"):
-        pytest.skip("slow to compile; one case covers the route")
     X, y = regression(rng, 1500, 2)
     X[:, 1] += 1e6 + np.arange(1500)
     X[600, 0], y[601] = 1e12, -1e12
@@ -118,7 +114,7 @@ def test_methods_that_do_not_apply(rng):
     with pytest.raises(ValueError, match="60 windows"):
         fit.predict(X[:5])
     assert_close(fit[-1].influence(X[-20:], y[-20:]).leverage.sum(), 4)
-    assert "fit [59]" in fit.summary()
+    assert "window 59" in fit.summary()
 
 
 def test_a_row_without_a_group_is_in_no_window(rng):
