@@ -11,6 +11,7 @@ from anyols._backends import Frame, map_leaves
 from anyols._backends.cuda import launch, sources
 from anyols._backends.frames import split_gram
 from anyols._backends.numpy.backend import NUMPY
+from anyols._backends.splitting import Grid
 
 
 def cross_products(X, y, weights, x_shift, y_shift):
@@ -41,6 +42,8 @@ LAYOUTS = {
         (70, 50, 4, "float64", False, "packed"),
         (70, 75, 1, "float64", True, "fortran"),
         (37, 142, 1, "float64", False, "packed"),
+        (70, 143, 1, "float64", False, "packed"),
+        (21, 254, 3, "float32", True, "fortran"),
     ],
 )
 def test_gram(device, rng, n, p, k, dtype, weighted, layout):
@@ -133,6 +136,36 @@ def test_projected_passes_equal_their_twins(device, rng, n, p, k, intercept, wei
         assert_allclose(host(found), expected, rtol=0, atol=1e-14 * abs(expected).max())
 
 
+@pytest.mark.parametrize(
+    ("batch", "n", "p", "k", "dtype", "weighted", "layout"),
+    [
+        ((), 900, 3, 2, "float64", True, "fortran"),
+        ((2,), 70, 21, 1, "float32", False, "packed"),
+        ((), 50, 131, 1, "float64", True, "unaligned"),
+    ],
+)
+def test_split_gradient_equals_its_twin(device, rng, batch, n, p, k, dtype, weighted, layout):
+    def draw(*shape, size=1.0):
+        return size * rng.normal(size=(*batch, *shape))
+
+    X, y, weights = draw(n, p).astype(dtype), draw(n, k), None
+    if weighted:
+        weights = 2.0 ** rng.integers(-2, 2, n) * (rng.random(n) < 0.8)
+        X[weights == 0] = np.nan
+    x_scale, y_scale, *scales = (
+        2 ** (power + draw(*shape).round())
+        for power, shape in ((16, (1, p)), (32, (k, 1)), (-20, (k, 1)), (0, (1, 1)))
+    )
+    x_shift, y_shift, constant = (draw(*shape, size=1e4).round() for shape in ((1, p), (k, 1), (k, 1)))
+    grid = Grid(x_scale, x_shift, draw(k, p, size=1e4), y_scale, y_shift, constant, draw(k, 1), *scales)
+    arguments = map_leaves(device.xp.asarray, (y, weights, grid))
+    found = host(launch.split_gradient(device, LAYOUTS[layout](device.xp, X), *arguments))
+    exact, rest, squares = NUMPY.split_gradient(X, y, weights, grid)
+    assert_array_equal(found[..., : 1 + p], exact)
+    assert_allclose(found[..., 1 + p : -1], rest, rtol=0, atol=1e-18 * abs(exact).max())
+    assert_allclose(found[..., -1], squares, rtol=1e-14)
+
+
 def test_kernel_inside_jit_vmap_and_grad(emulator, monkeypatch, rng):
     jax = pytest.importorskip("jax")
     from anyols._backends.cuda import xla
@@ -159,6 +192,8 @@ def test_kernel_inside_jit_vmap_and_grad(emulator, monkeypatch, rng):
         sources.sums("float64", "float64", 12, 1, "packed", sources.Sums(1, True, True)),
         sources.sums("int8", "float64", 5, 1, "rows", sources.Sums(2, True, True, True)),
         sources.sums("float32", "int64", 47, 4, "columns", sources.Sums(1, True, True)),
+        sources.sums("float32", "float64", 300, 2, "rows", sources.Sums(1)),
+        sources.gradient("int32", "float64", 21, True),
         sources.columns("int8", 22, True),
         sources.factor(40),
         sources.invert(40),
@@ -177,7 +212,7 @@ def test_compiles(kernel, architecture):
 
 
 def test_every_width_fits_in_shared_memory():
-    for p in range(1, sources.MOST_COLUMNS - 1):
+    for p in (1, 2, 3, *range(sources.NARROW_COLUMNS - 1, sources.MOST_COLUMNS - 1)):
         rows = sources.sums("float64", "float64", p, 1, "columns", sources.Sums()).rows
         padded = -(-(p + 2) // 8) * 8
         assert 8 * (max(rows * (padded + 4), (rows + 4) * padded) + 2 * rows + 2 * p + 3) <= 48 * 1024

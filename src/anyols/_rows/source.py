@@ -45,9 +45,10 @@ class Rows(Protocol):
         *arguments: Any,
         merge: Callable[[T, T], T] | None = None,
         fusable: bool = False,
-        many: str = "",
+        through: str = "",
     ) -> T:
         """Apply `step(ops, block, *arguments)` to every block and merge the results, by default by adding.
 
         `fusable` promises that the step touches X only through the primitives of `Backend.fuses`.
+        `through` names the one primitive that it uses, if that is "gram" or "column_products".
         """

@@ -56,7 +56,7 @@ def _some(
 ) -> tuple[Columns, Array]:
     ops, xp, tol, q = part.ops, part.ops.xp, tolerances(part.ops, part.dtype), shared.kept.shape[0]
     shift = _shift(part) if settings.intercept else ops.full((part.X.shape[-1],), 0, shared.z)
-    products, squares = part.sweep(_products, shift, False, many="X")
+    products, squares = part.sweep(_products, shift, False, through="column_products")
     along, crossed = products[:, :q], products[:, q:]
     df, nobs = base.real(base.df_resid) - 1, base.solution.nobs
     rss, growth = df + 1, 1.0  # the residuals are in units of sigma

@@ -53,7 +53,7 @@ def solve(rows: Rows, settings: Settings) -> Solution:
 @compiled
 def _first_rung(rows: Rows, *, settings: Settings) -> tuple[Solution, Array, _FirstPass]:
     shift = conditioning.guess_shift(rows)
-    first = _FirstPass(shift, *rows.sweep(passes.shifted_gram, shift, fusable=True, many="y"))
+    first = _FirstPass(shift, *rows.sweep(passes.shifted_gram, shift, fusable=True, through="gram"))
     tol = tolerances(rows.ops, rows.dtype)
     solution, doubtful = normal_equations(rows.ops, *first, settings=settings, most_growth=tol.harmless)
     if blur := rows.inherited_blur():

@@ -1,34 +1,13 @@
-"""One step of iterative refinement, with the gradient taken to about 20 bits beyond the working precision.
+"""One step of iterative refinement, with the gradient in more than the working precision."""
 
-Each factor is split into a whole number of grid steps and a remainder. Products of the whole numbers are
-exact in plain matrix multiplication, and the rest are small. A value too large for its grid rounds as it
-would have without the split.
-"""
-
-from typing import NamedTuple
-
-from anyols._backends import Array, Backend, compiled
+from anyols._backends import Array, Backend, compiled, splitting
+from anyols._backends.splitting import Grid, SplitGradient
 from anyols._masks import all_finite, power_of_two
 from anyols._rows import Block, Rows
 from anyols._solver.conditioning import Norms, origin
 from anyols._solver.estimate import Estimate, corrected, kept_basis, unshift
 from anyols._solver.passes import Shift
 from anyols._solver.settings import tolerances
-
-
-class _Grid(NamedTuple):
-    """The model in grid steps: x and y are multiplied by their scales, which are powers of two."""
-
-    zero: Shift
-    x_scale: Array  # (..., p, 1)
-    x_shift: Array  # (..., p, 1), whole
-    y_scale: Array  # (..., k, 1)
-    y_shift: Array  # (..., k, 1), whole
-    slopes: Array  # (..., k, p)
-    constant: Array  # (..., k, 1), whole
-    constant_rest: Array
-    residual_scale: Array  # (..., k, 1)
-    weight_scale: Array  # (..., 1, 1)
 
 
 @compiled
@@ -53,31 +32,36 @@ def refine(
     rows: Rows, estimate: Estimate, shift: Shift, x: Norms, y: Norms, root_weight: Array, nobs: Array
 ) -> tuple[Estimate, Array]:
     """The improved estimate, and its unshifted coefficients. `root_weight` is the norm of the ones."""
-    ops, xp = rows.ops, rows.ops.xp
-    p = shift.x.shape[-1]
-    intercept = estimate.beta.shape[-1] > p
-    grid = _lay_grid(ops, estimate, shift, x, y, root_weight, nobs)
-    exact, rest, squares = rows.sweep(_gradient, grid)
+    grid = _lay_grid(rows.ops, estimate, shift, x, y, root_weight, nobs)
+    return _corrected(rows.ops, estimate, shift, grid, rows.sweep(_gradient, grid, fusable=True))
 
-    gradient = (exact + rest) / grid.residual_scale
-    ones = gradient[..., :1]
-    x_scale = grid.x_scale.mT
-    gradient = (gradient[..., 1:] - ones * (shift.x[..., None, :] * x_scale - grid.x_shift.mT)) / x_scale
+
+def _gradient(ops: Backend, block: Block, grid: Grid) -> SplitGradient:
+    return ops.split_gradient(block.X, block.y, block.weights, grid)
+
+
+@compiled
+def _corrected(
+    ops: Backend, estimate: Estimate, shift: Shift, grid: Grid, sums: SplitGradient
+) -> tuple[Estimate, Array]:
+    xp, intercept = ops.xp, estimate.beta.shape[-1] > shift.x.shape[-1]
+    gradient = (sums.exact + sums.rest) / grid.residual_scale
+    ones, off_grid = gradient[..., :1], shift.x[..., None, :] * grid.x_scale - grid.x_shift
+    gradient = (gradient[..., 1:] - ones * off_grid) / grid.x_scale
     if intercept:
         gradient = xp.concat([ones, gradient], axis=-1)
     root = xp.sqrt(grid.weight_scale)
     along = gradient @ (estimate.basis / root)
     start = estimate._replace(beta=xp.zeros_like(estimate.beta))
-    change = corrected(ops, start, along, squares, (1 / grid.y_scale / root)[..., 0])
+    change = corrected(ops, start, along, sums.squares, (1 / grid.y_scale / root)[..., 0])
     refined = change._replace(beta=estimate.beta + change.beta)
 
     coef = refined.beta
     if intercept:
         # The intercept is minus the residual of a row of zeros, which the split gives without cancellation.
-        whole, part = _residuals(
-            ops, Block(grid.zero.x[..., None, :], grid.zero.y[..., None, :], None), grid
-        )[2:]
-        moved = unshift(ops, change.beta, shift._replace(y=grid.zero.y))[..., :1]
+        zero = origin(ops, shift)
+        whole, part = splitting.residuals(ops, zero.x[..., None, :], zero.y[..., None, :], None, grid)[2:]
+        moved = unshift(ops, change.beta, shift._replace(y=zero.y))[..., :1]
         coef = xp.concat([moved - (whole + part) / grid.y_scale, coef[..., 1:]], axis=-1)
     # Near the ends of the floating range the grids themselves overflow.
     finite = xp.all(all_finite(ops, coef, refined.residual_norm[..., None]), axis=-1)
@@ -87,7 +71,7 @@ def refine(
 @compiled
 def _lay_grid(
     ops: Backend, estimate: Estimate, shift: Shift, x: Norms, y: Norms, root_weight: Array, nobs: Array
-) -> _Grid:
+) -> Grid:
     xp, tol = ops.xp, tolerances(ops, estimate.beta.dtype)
     beta, p = estimate.beta, shift.x.shape[-1]
     first = beta.shape[-1] - p
@@ -108,67 +92,14 @@ def _lay_grid(
     slopes = beta[..., first:] * y_scale / x_scale[..., None, :]
     constant = xp.sum(beta[..., :first], axis=-1, keepdims=True) * y_scale
     rest = (constant - xp.round(constant)) + (y_shift - xp.round(y_shift))
-    return _Grid(
-        zero=origin(ops, shift),
-        x_scale=x_scale[..., None],
-        x_shift=xp.round(x_shift)[..., None],
+    return Grid(
+        x_scale=x_scale[..., None, :],
+        x_shift=xp.round(x_shift)[..., None, :],
+        slopes=slopes,
         y_scale=y_scale,
         y_shift=xp.round(y_shift),
-        slopes=slopes,
         constant=xp.round(constant),
         constant_rest=rest - slopes @ (x_shift - xp.round(x_shift))[..., None],
         residual_scale=scale(residual_size * y_scale[..., 0] / steps)[..., None],
         weight_scale=scale(root_weight**2 / count)[..., None],
     )
-
-
-def _split(
-    ops: Backend, columns: Array, weights: Array | None, zero: Array, scale: Array, shift: Array
-) -> tuple[Array, Array]:
-    """Whole grid steps from the shift, and the remainder."""
-    high, low = ops.exact_parts(columns, zero.dtype)
-    values = ops.centre(high, zero, weights)
-    values *= scale
-    whole = ops.xp.round(values)
-    values -= whole
-    whole -= shift
-    return whole, values if low is None else values + ops.centre(low, zero, weights) * scale
-
-
-def _residuals(ops: Backend, block: Block, grid: _Grid) -> tuple[Array, Array, Array, Array]:
-    """The split columns of X, then the residuals as an exact part and a small one."""
-    x_whole, x_rest = _split(ops, block.X, block.weights, grid.zero.x, grid.x_scale, grid.x_shift)
-    y_whole, y_rest = _split(ops, block.y, block.weights, grid.zero.y, grid.y_scale, grid.y_shift)
-    slopes = ops.xp.round(grid.slopes)
-    y_whole -= grid.constant
-    y_whole -= slopes @ x_whole
-    y_rest -= grid.constant_rest
-    y_rest -= (grid.slopes - slopes) @ x_whole
-    y_rest -= grid.slopes @ x_rest
-    return x_whole, x_rest, y_whole, y_rest
-
-
-def _gradient(ops: Backend, block: Block, grid: _Grid) -> tuple[Array, Array, Array]:
-    """Products of the residuals with [1, X], as an exact part and the rest, and their sums of squares."""
-    xp = ops.xp
-    x_whole, x_rest, exact, small = _residuals(ops, block, grid)
-    residuals, scale = exact + small, grid.residual_scale
-    if block.weights is None:
-        squares = ops.squares(residuals) * grid.weight_scale[..., 0]
-        scale = scale * grid.weight_scale
-    else:
-        weights = block.weights[..., None, :] * grid.weight_scale
-        squares = ops.squares(residuals * xp.sqrt(weights))
-        scale = scale * weights
-    residuals *= scale
-    exact *= scale
-    small *= scale
-    whole = xp.round(residuals)
-    exact -= whole
-    small += exact
-
-    def with_ones(part: Array, products: Array) -> Array:
-        return xp.concat([ops.total(part)[..., None], products], axis=-1)
-
-    rest = ops.cross(small, x_whole) + ops.cross(residuals, x_rest)
-    return with_ones(whole, ops.cross(whole, x_whole)), with_ones(small, rest), squares

@@ -54,7 +54,7 @@ def _by_cholesky(rows: ArrayRows) -> tuple[Triangle, Array, Gram]:
     shift = shift._replace(
         x=xp.where(xp.abs(shift.x - first) <= 64 * rows.eps * xp.abs(shift.x), first, shift.x)
     )
-    gram, tally = rows.sweep(passes.shifted_gram, shift, fusable=True)
+    gram, tally = rows.sweep(passes.shifted_gram, shift, fusable=True, through="gram")
     return *_from_gram(rows.ops, shift, gram, tally), gram
 
 

@@ -1,4 +1,4 @@
-"""The passes that the kernels serve, for any library that can launch it."""
+"""The passes that the kernels serve, for any library that can launch them."""
 
 import abc
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Any
 from anyols._backends.cuda import launch, sources
 from anyols._backends.frames import Array, Frame, Gram, split_gram
 from anyols._backends.portable import Backend
+from anyols._backends.splitting import Grid, SplitGradient
 
 _MANY_COLUMNS = 32
 
@@ -19,8 +20,8 @@ class FusedPasses(Backend, abc.ABC):
     @abc.abstractmethod
     def has_kernels(self) -> bool: ...
 
-    def fuses(self, X: Array, y: Array) -> bool:
-        return sources.gram_fits(X, y) and self.has_kernels()
+    def fuses(self, X: Array, y: Array, gram_only: bool = False) -> bool:
+        return sources.takes(X, y, gram_only) and self.has_kernels()
 
     def fuses_columns(self, G: Array, q: int) -> bool:
         known = G.ndim == 2 and G.dtype in sources.TYPE_NAMES
@@ -75,6 +76,16 @@ class FusedPasses(Backend, abc.ABC):
         )
         return self._pass(job, X, y, weights, frame, ids[(*[None] * (len(lead) - 1), ...)], count)
 
+    def split_gradient(self, X: Array, y: Array, weights: Array | None, grid: Grid) -> SplitGradient:
+        *lead, p = grid.slopes.shape
+
+        def finish(sums: Array) -> SplitGradient:
+            sums = self.cast(sums, grid.slopes.dtype)
+            return SplitGradient(sums[..., : 1 + p], sums[..., 1 + p : -1], sums[..., -1])
+
+        job = launch.Job(launch.split_gradient, super().split_gradient, (*lead, 2 * p + 3), finish)
+        return self._pass(job, X, y, weights, grid)
+
     def _gram(
         self, kernel: Callable[..., Array], twin: Callable[..., Gram], q: int, shift: Array, *arguments: Any
     ) -> Gram:
@@ -86,7 +97,7 @@ class FusedPasses(Backend, abc.ABC):
         return self._pass(launch.Job(kernel, twin, (*shift.shape[:-1], width, width), finish), *arguments)
 
     def _pass(self, job: launch.Job, X: Array, y: Array, weights: Array | None, *more: Any) -> Any:
-        if not self.fuses(X, y):
+        if not self.fuses(X, y, gram_only=job.kernel is launch.gram):
             return job.twin(X, y, weights, *more)
         if weights is not None:  # under vmap, batch axes are matched from the left
             weights = weights[(*[None] * (X.ndim - 1 - weights.ndim), ...)]

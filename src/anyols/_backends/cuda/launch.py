@@ -10,8 +10,10 @@ import numpy as np
 from anyols._backends.cuda import sources
 from anyols._backends.cuda.sources import Kernel, Sums
 from anyols._backends.frames import Array, Frame
+from anyols._backends.splitting import Grid
 
 _WAVES = 2
+_UNEVEN_WAVES = 6
 _SHORT_ROWS = 1024
 
 
@@ -137,7 +139,9 @@ def _sweep(
     short = n <= _SHORT_ROWS and problems > device.processors
     kernel = sources.sums(sources.TYPE_NAMES[X.dtype], sources.TYPE_NAMES[y.dtype], p, k, layout, sums, short)
 
-    parts = max(1, min(n // (2 * kernel.rows), _WAVES * kernel.resident * device.processors // problems))
+    parts = _parts(device, kernel, n, problems)
+    if kernel.pieces > 1:  # each part has a large result of its own
+        parts = min(parts, max(1, n // (16 * width), 2**23 // (problems * width**2)))
     if sums.labelled:
         # Blocks would queue for the few labels of one small table.
         copies = max(1, min(parts, 2**18 // (problems * count * width)))
@@ -149,8 +153,33 @@ def _sweep(
         *(ids, *_strides(ids), np.int64(count), np.int64(copies)),
         *(x_shift, y_shift, matrix, np.int64(n), np.int64(parts), out),
     )
-    device.launch(kernel, problems * parts, *arguments)
+    device.launch(kernel, problems * parts * kernel.pieces, *arguments)
     return out[..., 0, :, :] if copies == 1 else out.sum(axis=-3)
+
+
+def _parts(device: Device, kernel: Kernel, n: int, problems: int) -> int:
+    """How many shares of each problem's rows keep the device busy."""
+    blocks = (_WAVES if kernel.pieces == 1 else _UNEVEN_WAVES) * kernel.resident * device.processors
+    return max(1, min(n // (2 * kernel.rows), blocks // (problems * kernel.pieces)))
+
+
+def split_gradient(device: Device, X: Array, y: Array, weights: Array | None, grid: Grid) -> Array:
+    """The fields of `Backend.split_gradient` side by side, `(..., k, 2p + 3)`."""
+    xp, (n, p), k = device.xp, X.shape[-2:], y.shape[-1]
+    shapes = [a.shape[:-2] for a in (X, y, *grid)]
+    batch = np.broadcast_shapes(*shapes, () if weights is None else weights.shape[:-1])
+    fields = [xp.broadcast_to(field, (*batch, k, field.shape[-1])) for field in grid]
+    table = xp.ascontiguousarray(xp.concatenate(fields, axis=-1), np.float64)
+    X, y = _stacked(xp, X, batch, 2), _stacked(xp, y, batch, 2)
+    w = X[:, 0] if weights is None else _stacked(xp, weights.astype(np.float64, copy=False), batch, 1)
+    kernel = sources.gradient(
+        sources.TYPE_NAMES[X.dtype], sources.TYPE_NAMES[y.dtype], p, weights is not None
+    )
+    parts = _parts(device, kernel, n, len(X) * k)
+    out, sizes = xp.empty((*batch, k, parts, 2 * p + 3), np.float64), map(np.int64, (n, k, parts))
+    arguments = X, *_strides(X), y, *_strides(y), w, *_strides(w), table, *sizes, out
+    device.launch(kernel, len(X) * k * parts, *arguments)
+    return out[..., 0, :] if parts == 1 else out.sum(axis=-2)
 
 
 def column_products(device: Device, G: Array, shift: Array, Z: Array, weights: Array | None) -> Array:

@@ -51,12 +51,15 @@ class Kernel(NamedTuple):
     """How many a block takes at a time."""
     resident: int = 1
     """How many blocks fit on a processor."""
+    pieces: int = 1
+    """How many blocks share the result for the same rows."""
 
 
-def gram_fits(X: Array, y: Array) -> bool:
+def takes(X: Array, y: Array, gram_only: bool) -> bool:
+    """Whether there are kernels for every pass over these arrays, or at least for the first."""
     p, k = X.shape[-1], y.shape[-1]
     known = X.dtype in TYPE_NAMES and y.dtype in TYPE_NAMES
-    return known and p >= 1 and 1 <= k <= _MOST_OUTCOMES and 1 + p + k <= MOST_COLUMNS
+    return known and p >= 1 and 1 <= k <= _MOST_OUTCOMES and (gram_only or 1 + p + k <= MOST_COLUMNS)
 
 
 def _source(*names: str, **definitions: object) -> str:
@@ -73,8 +76,11 @@ def sums(x_type: str, y_type: str, p: int, k: int, layout: str, what: Sums, shor
     shared |= {"BY_ROW": int(layout != "columns"), "PACKED": int(layout == "packed")}
     shared |= {name.upper(): int(value) for name, value in what._asdict().items()}
     eights = math.ceil((1 + p + k) / 8)
-    # Measured on an H200: a tile gathers columns, and very short rows, better than single lanes do.
-    gathered = (layout == "columns" or p <= 3) and not (short or what.mapped)
+    if 1 + p + k > MOST_COLUMNS:
+        panels, source = math.ceil((1 + p + k) / 128), _source("sums", "wide", PANEL=128, ROWS=16, **shared)
+        return Kernel(source, "wide", threads=256, rows=16, pieces=panels * (panels + 1) // 2)
+    # Measured on an H200: a tile gathers very short rows better than single lanes do.
+    gathered = p <= 3 and not (short or what.mapped)
     if 1 + p + k <= NARROW_COLUMNS and not gathered:
         group, warps = 8 if what.mapped else 4, 1 if short else 4
         groups = min(8 if short else 16, max(1, _LOADS * 16 // (group**2 * (eights + bool(what.weighted)))))
@@ -86,6 +92,14 @@ def sums(x_type: str, y_type: str, p: int, k: int, layout: str, what: Sums, shor
     )
     roles = next((roles for roles in (1, 2, 4) if sum(range(eights, 0, -2)) <= 6 * roles), 8)
     return Kernel(_source("sums", "tiled", ROWS=rows, ROLES=roles, **shared), "tiled", 256, rows, 2)
+
+
+@functools.cache
+def gradient(x_type: str, y_type: str, p: int, weighted: bool) -> Kernel:
+    lanes, ahead = next((lanes for lanes in (1, 2, 4, 8, 16) if 4 * lanes >= p), 32), 3
+    types = {"XType": _C_TYPES[x_type], "YType": _C_TYPES[y_type]}
+    source = _source("gradient", P=p, LANES=lanes, AHEAD=ahead, WEIGHTED=int(weighted), **types)
+    return Kernel(source, "gradient", threads=128, rows=ahead * 128 // lanes, resident=3)
 
 
 @functools.cache

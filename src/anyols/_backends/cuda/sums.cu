@@ -1,5 +1,5 @@
-// What narrow.cu and tiled.cu share. Both sum over the rows of Z = [1, X - shift, y - shift] in float64, in
-// one read of X, with any strides and alignment. The upper triangle is cut into patches of 16 x 8.
+// What narrow.cu, tiled.cu and wide.cu share. They sum over the rows of Z = [1, X - shift, y - shift] in float64,
+// in one read of X, with any strides and alignment. The upper triangle is cut into patches of 16 x 8.
 //
 // The launcher defines XType, YType, P, K, BY_ROW and PACKED, and what is summed:
 //   MAPPED    Z is first multiplied by an upper triangle.

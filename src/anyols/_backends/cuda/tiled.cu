@@ -1,4 +1,4 @@
-// The sums of sums.cu for many columns, or for any that are stored apart.
+// The sums of sums.cu for as many columns as one block can hold the patches of, and for very few.
 //
 // A block fetches the next tile of rows into registers while it works on the current one in shared memory.
 // The patches are dealt to ROLES warps, and TEAMS such sets of warps share out the rows. The launcher defines

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends import frames, tails
+from anyols._backends import frames, splitting, tails
 from anyols._backends.frames import Array, Frame, Gram
 from anyols._backends.portable.small import SmallMatrices
 from anyols._backends.sparse import Sparse
+from anyols._backends.splitting import Grid, SplitGradient
 
 
 class Backend(SmallMatrices):
@@ -47,6 +48,10 @@ class Backend(SmallMatrices):
         table = self.sum_at(ids, xp.reshape(values, (-1, ids.shape[0])), count)
         return xp.reshape(table, (*values.shape[:-1], count))
 
+    def split_gradient(self, X: Array, y: Array, weights: Array | None, grid: Grid) -> SplitGradient:
+        """Products of the residuals with the columns, in more than the working precision."""
+        return splitting.gradient(self, X, y, weights, grid)
+
     def column_products(self, G: Array, shift: Array, Z: Array, weights: Array | None) -> tuple[Array, Array]:
         """Weighted products of each column of `G - shift` with those of a finite Z, and with itself."""
         g = self.centre(G, shift, weights)
@@ -59,8 +64,8 @@ class Backend(SmallMatrices):
         """Whether `column_products` with q columns reads G in place, as `gram` then does as outcomes."""
         return False
 
-    def fuses(self, X: Array, y: Array) -> bool:
-        """Whether `gram` and the four after it read these arrays in place, with no need of small blocks."""
+    def fuses(self, X: Array, y: Array, gram_only: bool = False) -> bool:
+        """Whether `gram` and the other passes read these arrays in place, with no need of small blocks."""
         return False
 
     def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
