@@ -85,7 +85,7 @@ LABELS = {
     "floats": lambda ids: ids / 7,
     "strings": lambda ids: np.char.add("é", ids.astype(str)),
     "tuples": lambda ids: [(i // 3, str(i % 3)) for i in ids],
-    "dates": lambda ids: np.datetime64("2020-01-01") + ids,
+    "dates": lambda ids: np.datetime64("2020-01-01") + ids.astype("m8[D]"),
     "zoned": lambda ids: pd.Series(pd.to_datetime(ids, unit="D", utc=True)),
     "categorical": lambda ids: pd.Series(pd.Categorical(ids, range(40))),
     "pandas text": lambda ids: pd.Series(ids).astype("string"),
@@ -138,7 +138,7 @@ def test_missing_labels(rng, hold):
         lambda t: [datetime.time(int(i)) for i in t],
         lambda t: pl.Series(pd.date_range("2020-03-25", periods=12, tz="Europe/Paris")[t]),
         lambda t: 1.7e9 + 60.0 * t,
-        lambda t: np.datetime64("2020-01-01T09:00") + 15 * t,
+        lambda t: np.datetime64("2020-01-01T09:00") + t.astype("m8[15m]"),
         lambda t: [datetime.date(2020, 1, 6) + datetime.timedelta(weeks=int(i)) for i in t],
         *[
             lambda t, step=step: pd.date_range("2020", periods=12, freq=step)[t]

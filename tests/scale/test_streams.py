@@ -94,7 +94,7 @@ def test_robust_errors_with_weights_and_missing_rows(rng, cov, kind):
 def test_labels_mean_the_same_whatever_their_type_in_a_chunk(rng):
     X, y = awkward.plain(rng)
     ids = rng.integers(0, 9, N)
-    expected, days = anyols.ols(X, y, cov=Cluster(ids)), np.datetime64("2020-01-01") + ids
+    expected, days = anyols.ols(X, y, cov=Cluster(ids)), np.datetime64("2020-01-01") + ids.astype("m8[D]")
     for first, second in (
         (ids.astype("uint8"), ids.astype(float)),
         (days, days.astype(datetime.date).tolist()),

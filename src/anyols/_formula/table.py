@@ -86,7 +86,7 @@ class Columns:
         if dtype == nw.Date:
             series = series.cast(nw.Datetime("ms"))
         values = series.to_native().to_pandas()
-        if isinstance(values.dtype, pd.CategoricalDtype) and not values.cat.ordered:
+        if isinstance(values.dtype, pd.CategoricalDtype) and dtype != nw.Enum and not values.cat.ordered:
             # Here the order of the categories is only that in which they came.
             values = values.cat.reorder_categories(values.cat.categories.sort_values())
         return as_column(values.set_axis(self.index), name)

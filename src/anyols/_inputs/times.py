@@ -28,13 +28,14 @@ def _ticks(levels: np.ndarray) -> np.ndarray:
         levels = _typed(levels)
     if levels.dtype.kind == "M":
         months, days = levels.astype("M8[M]"), levels.astype("M8[D]")
-        ends = (days + 1).astype("M8[M]") != months
+        day, gaps = np.timedelta64(1, "D"), np.diff(days)
+        month_ends = ((days + day).astype("M8[M]") != months).all()
+        same_day = not np.ptp(days - months)
         # Months differ in length, so monthly, quarterly and yearly dates are counted in months.
-        monthly = ends.all() or np.ptp(days - months) == 0 or np.diff(days).min() >= np.timedelta64(25, "D")
-        regular = len(set(np.diff(days).tolist())) == 1 and not ends.all() and np.ptp(days - months) != 0
-        if monthly and not regular and np.diff(months).min() > 0:
+        monthly = month_ends or same_day or (gaps.min() >= 25 * day and np.ptp(gaps))
+        if monthly and np.diff(months).all():
             return months.astype(np.int64)
-        return (days if np.ptp(levels - days) == 0 else levels).astype(np.int64)
+        return (levels if np.ptp(levels - days) else days).astype(np.int64)
     if levels.dtype.kind == "f" and not (np.isfinite(levels) & (levels == np.round(levels))).all():
         raise ValueError(
             "time has fractions, so its period is unclear. Pass whole numbers of periods, or dates."

@@ -14,7 +14,7 @@ from anyols._backends.cuda import launch, xla
 from anyols._backends.cuda.fused import FusedPasses
 from anyols._backends.frames import Array
 from anyols._backends.jax import mesh
-from anyols._backends.jax.loops import block_starts, compensated_sum, merge_stack
+from anyols._backends.jax.loops import anchored, block_starts, compensated_sum, merge_stack
 from anyols._backends.numpy.backend import NUMPY
 from anyols._backends.portable import BlockStep, HostArray, storable
 from anyols._backends.shards import Shards
@@ -99,7 +99,7 @@ class JaxBackend(FusedPasses):
         # Unlike lax.cond, a loop that no problem needs costs nothing under vmap.
         def advance(carry: tuple[Array, T]) -> tuple[Array, T]:
             count, old = carry
-            return count + 1, self.select(proceed(old), body(old), old)
+            return count + 1, self.select(proceed(old), anchored(body, count, old), old)
 
         return lax.while_loop(lambda c: (c[0] < limit) & jnp.any(proceed(c[1])), advance, (0, state))[1]
 

@@ -13,6 +13,16 @@ from anyols._backends.trees import add, map_leaves
 T = TypeVar("T")
 
 
+def anchored(body: Callable[[T], T], turn: Array, state: T) -> T:
+    """`body(state)`, tied to the `turn` of its loop.
+
+    XLA moves what does not depend on the turn out of a loop, and then runs it even if the loop never does.
+    """
+    program, shapes = jax.make_jaxpr(lambda: body(state), return_shape=True)()
+    _, captured = lax.optimization_barrier((turn, program.consts))
+    return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(program.jaxpr, captured))
+
+
 def block_starts(rows: int, size: int) -> tuple[Array, int]:
     """Where the full blocks start, and where the last one does, which may be shorter."""
     count = (rows - 1) // size

@@ -131,4 +131,6 @@ def number(*labels: Array) -> tuple[np.ndarray, Array]:
     def positions(index: tuple[slice]) -> np.ndarray:
         return np.searchsorted(levels, own[index[0].start]).astype(jax.dtypes.canonicalize_dtype(int))
 
+    if not first.committed:  # labels from the host, under jit, must stay free to follow X
+        return levels, jax.numpy.asarray(positions((slice(None),)))
     return levels, jax.make_array_from_callback(first.shape, first.sharding, positions)

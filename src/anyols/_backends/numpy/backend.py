@@ -13,7 +13,6 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from anyols._backends import tails
 from anyols._backends.frames import Array
 from anyols._backends.numpy import small
 from anyols._backends.numpy.labels import LabelOperations
@@ -164,15 +163,14 @@ class NumPyBackend(BlockProducts, LabelOperations):
         return super().norm(a) if unsafe else np.sqrt(squares)
 
     def t_critical(self, level: float, df: Array) -> Array:
-        # Older versions of SciPy give only eight digits, so take one Newton step from theirs.
-        return tails.t_critical(self, level, df, -special.stdtrit(df, (1 - level) / 2).astype(df.dtype))
+        return -special.stdtrit(df, (1 - level) / 2).astype(df.dtype)
 
     def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
         dtype = log_f.dtype
         log_f, df1, df2 = np.broadcast_arrays(np.asarray(log_f, float), df1, df2)
         tail = np.asarray(np.log(special.fdtrc(df1, df2, np.exp(log_f))))
-        # SciPy is faster, but it underflows, and older versions lose digits at a large df2.
-        hard = ((tail < -600) | (df2 > 1e7)) & ~np.isnan(log_f)
+        # SciPy is faster, but it underflows, and does not take an infinite df2.
+        hard = ((tail < -600) | np.isinf(df2)) & ~np.isnan(log_f)
         if hard.any():
             tail[hard] = super().log_f_tail(*(np.asarray(a[hard], float) for a in (log_f, df1, df2)))
         return tail.astype(dtype, copy=False)
