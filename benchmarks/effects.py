@@ -4,6 +4,7 @@ import functools
 import multiprocessing
 import shutil
 import time
+import warnings
 
 import numpy as np
 
@@ -30,6 +31,7 @@ def pyfixest(X, y, effects, right):
     import pandas as pd
     from pyfixest import feols
 
+    warnings.simplefilter("ignore")  # of singletons
     columns = {f"x{j}": column for j, column in enumerate(X.T)}
     frame = pd.DataFrame(columns | {"y": y} | {f"id{j + 1}": ids for j, ids in enumerate(effects)})
     run = functools.partial(feols, f"y ~ {' + '.join(columns)} {right}", vcov={"CRV1": "id1"})

@@ -59,7 +59,8 @@ def method(backend, n, name):
         "summary": (lambda: np.array([len(anyols.ols(X, y).summary())]), None),
     }[name]
     peers = {"by hand": lambda: (theirs(), None)} if theirs else {}
-    return Case(lambda: (ours(), None), peers, nbytes=X.nbytes, tolerance=1e-2)
+    quick, slow = ({}, peers) if name == "lstsq" else (peers, {})
+    return Case(lambda: (ours(), None), quick, slow, nbytes=X.nbytes, tolerance=1e-2)
 
 
 def cases(backend, scale):

@@ -67,6 +67,13 @@ def plain(backend, n, p, dtype="float64", order="C"):
     return against_peers(backend, X, y, 1e-6 if dtype == "float64" else 1e-3)
 
 
+def compiled(backend, n, p):
+    X, y = regression(backend, n, p)
+    case, program = against_peers(backend, X, y), backend.compile(fit)
+    case.ours = lambda: program(X, y)
+    return case
+
+
 def ill_conditioned(backend, n, p):
     xp = backend.xp
     rotation = xp.linalg.qr(backend.normal((p, p), 2))[0]
@@ -109,7 +116,10 @@ def cases(backend, scale):
         yield case("tall", plain, 8e7, p)
     for p in (8, 32, 100):
         yield case("float32", plain, 8e7, p, "float32")
-    if backend.name != "jax":
+    if backend.name == "jax":
+        yield case("under jit", compiled, 8e7, 32)
+        yield "small, under jit 1,000 × 10", functools.partial(compiled, backend, 1000, 10)
+    else:
         yield case("Fortran", plain, 8e7, 32, "float64", "F")
     yield case("weighted", weighted, 8e7, 32)
     yield case("close fit", close_fit, 8e7, 32)

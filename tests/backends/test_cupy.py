@@ -30,6 +30,18 @@ def test_replayed_graphs_follow_their_data_and_repeat_to_the_bit(rng, n):
     assert any(isinstance(graph, graphs._Graph) for graph in graphs._graphs.values())
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(20_000, 143), (2, 3000, 300)])
+def test_more_columns_than_one_block_holds(rng, shape, order):
+    cupy = require_cupy()
+    X, weights = rng.normal(2, 1, shape), rng.random(shape[:-1])
+    y = X[..., :5].sum(axis=-1) + rng.normal(size=shape[:-1])
+    y[..., 7] = np.nan
+    options = {"weights": weights, "missing": "drop", "cov": "HC1"}
+    found = anyols.ols(cupy.asarray(X, order=order), y, **options)
+    assert_same_fit(found, anyols.ols(X, y, **options), 1e-8, p_rtol=1e-6)
+
+
 def test_concurrent_fits_on_separate_streams():
     cupy = require_cupy()
     ids = np.arange(200_000) % 100

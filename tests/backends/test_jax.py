@@ -18,6 +18,15 @@ def x64():
         yield
 
 
+def test_a_pass_that_is_not_needed_is_not_moved_out_of_its_branch():
+    from anyols._backends.jax.backend import JAX
+
+    guarded = jax.jit(lambda needed, X: JAX.when(needed, lambda: X.T @ X, X[:3]))
+    loops, entry = guarded.lower(False, np.ones((400, 3))).compile().as_text().split("ENTRY")
+    assert "dot_general" in loops
+    assert "dot_general" not in entry
+
+
 @pytest.mark.filterwarnings("ignore::anyols.RankWarning")
 def test_one_compiled_program_climbs_every_rung(x64, rng):
     fit = jax.jit(lambda X, y, w: anyols.ols(X, y, weights=w, names=list("abc")))

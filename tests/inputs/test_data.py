@@ -64,6 +64,12 @@ def test_integers(lib, rng, dtype):
     assert_same_fit(fit, anyols.ols(X * 1.0, y * 1.0, weights=y // 50_000 * 1.0, intercept=False))
 
 
+def test_read_only_and_reversed_host_vectors_follow_x(lib, rng):
+    (X, y), weights = regression(rng), rng.random(60)[::-1]
+    y.flags.writeable = False
+    assert_same_fit(anyols.ols(lib(X), y, weights=weights), anyols.ols(X, y, weights=weights))
+
+
 def test_rows_of_weight_zero_are_not_there(lib, rng):
     X, y = regression(rng, 30)
     w = np.r_[rng.uniform(1, 2, 20), np.zeros(10)]

@@ -27,7 +27,7 @@ def log_f_tail(ops: "Backend", log_f: "Array", df1: "Array", df2: "Array") -> "A
     return _tail_and_density(ops, log_f, df1, df2)[0]
 
 
-def t_critical(ops: "Backend", level: float, df: "Array", close: "Array" = None) -> "Array":
+def t_critical(ops: "Backend", level: float, df: "Array") -> "Array":
     """The t with P(|T| < t) = `level`, by Newton's method on the log tail, which is concave in log t²."""
     xp = ops.xp
     normal = -statistics.NormalDist().inv_cdf((1 - level) / 2)
@@ -36,8 +36,6 @@ def t_critical(ops: "Backend", level: float, df: "Array", close: "Array" = None)
         tail, density = _tail_and_density(ops, z, xp.ones_like(df), df)
         return z + (tail - math.log1p(-level)) * xp.exp(tail - density)
 
-    if close is not None:
-        return xp.exp(improve(0, 2 * xp.log(close)) / 2)
     start = 2 * math.log(max(normal, level)) + (normal**2 + 1) / (2 * df)
     return xp.exp(ops.repeat(7, improve, start) / 2)
 

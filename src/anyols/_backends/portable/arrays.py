@@ -41,6 +41,8 @@ class Arrays:
 
     def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
         """Host values on the device of `like`, in its type unless another is given."""
+        if isinstance(values, np.ndarray):  # PyTorch objects to read-only and reversed arrays
+            values = np.require(values, requirements=["C", "W"])
         return self.xp.asarray(values, dtype=like.dtype if dtype is None else dtype, **self.placement(like))
 
     def full(self, shape: tuple[int, ...], value: float, like: Array, dtype: Any = None) -> Array:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from anyols._backends.frames import Array, Gram
+from anyols._backends.frames import Array, Gram, split_gram
 from anyols._backends.portable.blockwise import blocks
 from anyols._backends.portable.segments import Segments
 
@@ -81,6 +81,9 @@ class Products(Segments):
             root = root * xp.sqrt(weights)[..., None, :]
             panels, outcomes = [panel * root for panel in panels], outcomes * root
         panels.insert(0, root)
+        if len(panels) == 2 and y.shape[-1] <= _BLOCKED:  # one product is faster than five thin ones
+            joined = xp.concat([part.mT for part in (*panels, outcomes)], axis=-1).mT
+            return split_gram(xp, self.cross(joined, joined), 1 + p)
         upper = {
             (i, j): self.cross(a, b) for i, a in enumerate(panels) for j, b in enumerate(panels) if i <= j
         }
