@@ -7,8 +7,10 @@ import pytest
 from libraries import host
 from numpy.testing import assert_allclose, assert_array_equal
 
-from anyols._backends import Frame, map_leaves
+import anyols
+from anyols._backends import Frame, dispatch, map_leaves
 from anyols._backends.cuda import launch, sources
+from anyols._backends.cuda.fused import FusedPasses
 from anyols._backends.frames import split_gram
 from anyols._backends.numpy.backend import NUMPY
 from anyols._backends.splitting import Grid
@@ -183,6 +185,32 @@ def test_kernel_inside_jit_vmap_and_grad(emulator, monkeypatch, rng):
         slopes = jax.grad(lambda X: gram(X, y, w, x_shift[0], y_shift)[0, 0])(X[0])
     assert_allclose(found, cross_products(X, np.stack([y, y]), w, x_shift, y_shift), atol=1e-5)
     assert_array_equal(slopes, np.ones((30, 3)))
+
+
+@pytest.mark.parametrize("choice", ["1", "all"])
+def test_whole_fits_through_the_kernels(emulator, monkeypatch, rng, choice):
+    """A kernel that has not run on a GPU is used only on request."""
+    launched = set()
+
+    def find(source, name):
+        launched.add(name)
+        return emulator.kernel(source, name)
+
+    class Emulated(FusedPasses):
+        def has_kernels(self):
+            return True
+
+        def call_kernel(self, job, *arguments):
+            return job.finish(job.kernel(emulator._replace(kernel=find), *arguments))
+
+    designs = rng.normal(size=(300, 143)), rng.uniform(1, 3, (300, 1)) ** np.arange(1, 7)
+    y = rng.normal(size=300)
+    expected = [anyols.ols(X, y).coef for X in designs]
+    monkeypatch.setenv("ANYOLS_CUDA_KERNELS", choice)
+    monkeypatch.setitem(dispatch._by_type, np.ndarray, Emulated(np))
+    for X, coef, rtol in zip(designs, expected, (1e-10, 1e-14), strict=True):
+        assert_allclose(anyols.ols(X, y).coef, coef, rtol)
+    assert launched == ({"narrow", "wide", "gradient"} if choice == "all" else {"narrow"})
 
 
 @pytest.mark.parametrize("architecture", [70, 80, 90, 100])

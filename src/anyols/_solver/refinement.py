@@ -33,7 +33,8 @@ def refine(
 ) -> tuple[Estimate, Array]:
     """The improved estimate, and its unshifted coefficients. `root_weight` is the norm of the ones."""
     grid = _lay_grid(rows.ops, estimate, shift, x, y, root_weight, nobs)
-    return _corrected(rows.ops, estimate, shift, grid, rows.sweep(_gradient, grid, fusable=True))
+    sums = rows.sweep(_gradient, grid, fusable=True, through="split_gradient")
+    return _corrected(rows.ops, estimate, shift, grid, sums)
 
 
 def _gradient(ops: Backend, block: Block, grid: Grid) -> SplitGradient:

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 class CuPyBackend(FusedPasses):
     size_ratio = 2.0  # padding costs less than launches
+    panel_columns = 20_001  # and so does a product's other triangle
 
     def __init__(self, xp: Any, own: Callable[[Array], Array]) -> None:
         """`own` gives an array the type that `xp` returns."""

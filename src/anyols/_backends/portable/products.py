@@ -9,10 +9,12 @@ from anyols._backends.portable.segments import Segments
 
 _RUN = 1024
 _BLOCKED = 8  # from this many columns, libraries add in blocks of their own
-_PANEL_COLUMNS = 200
 
 
 class Products(Segments):
+    panel_columns = 200
+    """From this many columns, `gram` works in panels."""
+
     def row_flaws(self, block: Array) -> tuple[Array, Array]:
         """Which rows of a floating `(..., rows, columns)` block hold NaN, and which hold infinity."""
         xp = self.xp
@@ -72,7 +74,7 @@ class Products(Segments):
         """Weighted cross-products of `[1, X - x_shift]` and `y - y_shift`. Rows of weight zero are absent."""
         xp, (rows, p) = self.xp, X.shape[-2:]
         # A general product forms both triangles. Between panels of columns, only one need be formed.
-        width = max(1, math.ceil(p / min(4, 1 + p // _PANEL_COLUMNS)))
+        width = max(1, math.ceil(p / min(4, 1 + p // self.panel_columns)))
         spans = [slice(start, start + size) for start, size in blocks(p, width)]
         panels = [self.centre(X[..., span], x_shift[..., span], weights) for span in spans]
         outcomes = self.centre(y, y_shift, weights)
