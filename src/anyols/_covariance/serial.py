@@ -226,12 +226,19 @@ def _driscoll_kraay(rows: ArrayRows, solution: Solution, time: Codes, *, lags: i
     table = score_sums(rows, solution, time)
     integer, present = ops.widest("int", rows.X), table[..., :1, -1, :] > 0
     count = ops.cast(xp.count_nonzero(present, axis=-1), integer)
-    order = ops.stable_order(ops.cast(~present, integer))
-    sums = take_last(ops, table[..., :-1, :], order[..., None, :])
     span, apart = _span(ops, lags, count, time.count), _most_lags(lags, time.count) + 1
     halo = min(apart, time.count)
     gaps = _padded(ops, ops.full((time.count - 1,), 1, count), halo + 1, apart)[..., :-1]
-    meat = bartlett(ops, _padded(ops, sums, halo, 0), gaps, span, halo)
+    order = _padded(ops, ops.stable_order(ops.cast(~present, integer)), halo, -1)[..., None, :]
+
+    def step(start: Any, size: int) -> Array:
+        at, apart = (ops.slice_rows(vector, start, size + 2 * halo, -1) for vector in (order, gaps))
+        sums = take_last(ops, table, xp.where(at < 0, 0, at))[..., :-1, :]
+        return bartlett(ops, xp.where(at < 0, 0.0, sums), apart, span, halo)
+
+    period_bytes = 24 * score_values(solution)
+    size = max(2 * halo, ops.block_bytes(time.count * period_bytes, table) // period_bytes)
+    meat = ops.reduce_blocks(step, None, time.count, size)
     df = ops.cast(count, rows.dtype) - 1
     return Errors(
         meat=meat, df=df, lags=span - 1, status=label_status(ops, count, outside_range(ops, [time]))
