@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -93,6 +94,33 @@ def test_results_stay_on_the_device(rng):
     assert fit.coef.devices() == fit.pvalues.devices() == fit.predict(X).devices() == {second}
     with pytest.raises(ValueError, match="one device"):
         anyols.ols(jax.device_put(X, second), jax.device_put(y, first))
+
+
+def test_large_batches_of_triangles_side_by_side_do_not_hang():
+    code = """
+import os
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+import jax, numpy as np
+from anyols._backends.jax.backend import JAX
+
+A = np.random.default_rng(0).normal(size=(10_001, 30, 6))
+R = np.linalg.cholesky(A.mT @ A).mT
+both = lambda gram, R: (JAX.inverse_cholesky(gram), JAX.invert_triangle(R))
+for program in (jax.jit(both), jax.jit(jax.vmap(both))) * 3:
+    np.testing.assert_allclose(program(A.mT @ A, R), [np.linalg.inv(R)] * 2, atol=1e-5)
+"""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True, timeout=120)
+
+
+def test_derivatives_of_triangles(x64, rng):
+    from jax.test_util import check_grads
+
+    from anyols._backends.jax.backend import JAX
+
+    A = rng.normal(size=(2, 9, 3))
+    check_grads(jax.jit(lambda A: JAX.invert_triangle(JAX.inverse_cholesky(A.mT @ A) + np.eye(3))), (A,), 2)
 
 
 def test_importing_loads_no_extra():

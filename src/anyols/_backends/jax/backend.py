@@ -13,7 +13,7 @@ from jax import lax
 from anyols._backends.cuda import launch, xla
 from anyols._backends.cuda.fused import FusedPasses
 from anyols._backends.frames import Array
-from anyols._backends.jax import mesh
+from anyols._backends.jax import mesh, triangles
 from anyols._backends.jax.loops import anchored, block_starts, compensated_sum, merge_stack
 from anyols._backends.numpy.backend import NUMPY
 from anyols._backends.portable import BlockStep, HostArray, storable
@@ -159,11 +159,10 @@ class JaxBackend(FusedPasses):
         return xla.call(job, arguments)
 
     def inverse_cholesky(self, gram: Array) -> Array:
-        return self.invert_triangle(lax.linalg.cholesky(gram, symmetrize_input=False).mT)
+        return triangles.inverse_cholesky(gram)
 
     def invert_triangle(self, upper: Array) -> Array:
-        identity = jnp.broadcast_to(self.eye(upper.shape[-1], upper), upper.shape)
-        return lax.linalg.triangular_solve(upper, identity, left_side=True)
+        return triangles.invert_triangle(upper)
 
     def standard_normal(self, shape: tuple[int, ...], seed: Any, like: Array) -> Array:
         if not isinstance(seed, jax.Array):
