@@ -27,6 +27,14 @@ class _BlasLimit:
     def _blas(self) -> Any:
         return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
+    def _threads(self) -> list[int]:
+        return [library.num_threads for library in self._blas.lib_controllers]
+
+    def _let_go(self) -> None:
+        """threadpoolctl 3.8 ignores other threads until the one that set a limit has left a `with` block."""
+        with self._blas.limit(limits=None):
+            pass
+
     @contextlib.contextmanager
     def lowered(self, alone: bool = False) -> Iterator[int]:
         """Hold BLAS to one thread, and give this caller's share of the threads that it had."""
@@ -35,9 +43,11 @@ class _BlasLimit:
             return
         with self._lock:
             if self._callers == 0:
-                limits = [library.num_threads for library in self._blas.lib_controllers]
-                self._allowed = min(limits, default=os.cpu_count() or 1)
+                allowed = min(self._threads(), default=os.cpu_count() or 1)
                 self._limiter = self._blas.limit(limits=1)
+                self._let_go()
+                # While another thread holds the limit, it stays as it is, and BLAS fills the cores.
+                self._allowed = allowed // max(self._threads(), default=1)
             self._callers += 1
             self._mine.share = 1 if alone else max(1, self._allowed // self._callers)
         try:
@@ -48,6 +58,7 @@ class _BlasLimit:
                 self._callers -= 1
                 if self._callers == 0:
                     self._limiter.restore_original_limits()
+                    self._let_go()
 
     def start_worker(self) -> None:
         """A thread of the pool starts no pool of its own."""
