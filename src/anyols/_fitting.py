@@ -128,10 +128,9 @@ def estimate(
 def finish(fit: Estimates, model: Model, rows: ArrayRows | None = None) -> Fit:
     """The `Fit`, after any error or warning that its status calls for. A bad value is sought in `rows`."""
     ops = fit.ops
-    if not ops.is_traced(fit.status):
+    if not ops.is_traced(fit.status) and ops.may_hold(fit.status):
         status = ops.to_host(fit.status)
-        if status.any():
-            if rows is not None and (status & int(BAD_VALUES)).any():
-                raise_on_bad_value(ops.stop_gradient(rows), model.names[fit.intercept :])
-            report(fit, status, model.names)
+        if rows is not None and (status & int(BAD_VALUES)).any():
+            raise_on_bad_value(ops.stop_gradient(rows), model.names[fit.intercept :])
+        report(fit, status, model.names)
     return Fit(fit, model)

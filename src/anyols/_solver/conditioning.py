@@ -38,9 +38,9 @@ def guess_shift(rows: Rows) -> Shift:
 def condition(rows: Rows, shift: Shift, gram: Gram, nobs: Array) -> tuple[Moments, Array]:
     """Repeat the first pass where it overflowed, underflowed or was far off centre. Also gives a status."""
     ops, xp = rows.ops, rows.ops.xp
-    moments = Moments(shift, gram, xp.ones_like(gram.xx[..., 0, :]), xp.ones_like(gram.yy))
-    status = flag(ops, nobs == 0, Status.NO_ROWS)
-    rescale = (status == 0) & ~_in_range(ops, moments)
+    moments, status, rescale, stale = _inspect(ops, shift, gram, nobs)
+    if not ops.may_hold(stale):
+        return moments, status
     moments, status = ops.when(rescale, lambda: _rescaled(rows, moments, nobs), (moments, status))
 
     def repeat(state: tuple[Moments, Array]) -> tuple[Moments, Array]:
@@ -54,10 +54,18 @@ def condition(rows: Rows, shift: Shift, gram: Gram, nobs: Array) -> tuple[Moment
         new = old._replace(shift=shift, gram=gram)
         return new, _off_centre(ops, new)
 
-    stale = (status == 0) & (rescale | _off_centre(ops, moments))
-    moments, _ = ops.loop(lambda state: state[1], repeat, (moments, stale), limit=4)
+    moments, _ = ops.loop(lambda state: state[1], repeat, (moments, stale & (status == 0)), limit=4)
     usable = all_finite(ops, xp.linalg.diagonal(moments.gram.xx), moments.gram.yy)
     return moments, status | flag(ops, (status == 0) & ~usable, Status.OUT_OF_RANGE)
+
+
+@compiled
+def _inspect(ops: Backend, shift: Shift, gram: Gram, nobs: Array) -> tuple[Moments, Array, Array, Array]:
+    """The moments as they are, a status, whether they need units, and whether they need summing again."""
+    moments = Moments(shift, gram, ops.xp.ones_like(gram.xx[..., 0, :]), ops.xp.ones_like(gram.yy))
+    rescale = (nobs != 0) & ~_in_range(ops, moments)
+    stale = rescale | ((nobs != 0) & _off_centre(ops, moments))
+    return moments, flag(ops, nobs == 0, Status.NO_ROWS), rescale, stale
 
 
 @compiled
@@ -99,7 +107,6 @@ def origin(ops: Backend, like: Shift) -> Shift:
     return Shift(ops.xp.zeros_like(like.x), ops.xp.zeros_like(like.y))
 
 
-@compiled
 def _in_range(ops: Backend, moments: Moments) -> Array:
     xp, tol = ops.xp, tolerances(ops, moments.x_unit.dtype)
     shifted, _, raw = (xp.concat(pair, axis=-1) for pair in zip(*measure(ops, moments), strict=True))

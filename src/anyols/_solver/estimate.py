@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from anyols._backends import Array, Backend
+from anyols._backends import Array, Backend, compiled
 from anyols._masks import nonnegative
 from anyols._solver.passes import Shift
 
@@ -20,6 +20,7 @@ def kept_basis(ops: Backend, basis: Array, kept: Array) -> Array:
     return ops.xp.where(kept[..., None, :], basis, 0.0)
 
 
+@compiled
 def corrected(ops: Backend, estimate: Estimate, along: Array, squares: Array, unit: Array) -> Estimate:
     """Take out of the residuals their components `along` the basis, given their sums of `squares`."""
     xp = ops.xp

@@ -34,9 +34,23 @@ class _FirstPass(NamedTuple):
     tally: Tally
 
 
+class _Sizes(NamedTuple):
+    """What the first pass tells of the columns."""
+
+    shift: Shift
+    x: Norms
+    y: Norms
+    root_weight: Array
+    y_unit: Array
+    known: rank.Resolution
+    y_blur: Array
+
+
 class _Climb(NamedTuple):
     estimate: Estimate
     gram: Gram
+    unit: Array
+    """That of the outcomes in `gram`."""
     unsettled: Array
     rounds: Array
 
@@ -72,113 +86,84 @@ def _higher_rungs(
 
 
 def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solution:
-    ops, xp = rows.ops, rows.ops.xp
-    tol, nobs = tolerances(ops, rows.dtype), first.tally.nobs
+    ops, nobs = rows.ops, first.tally.nobs
     moments, status = conditioning.condition(rows, first.shift, first.gram, nobs)
-    root_weight = xp.sqrt(moments.gram.xx[..., 0, :1]) * moments.x_unit[..., :1]
-    moments, x, y = _model_moments(ops, moments, root_weight, settings.intercept)
-    shift, known = moments.shift, rank.resolution(ops, x, settings)
-    y_blur = rank.blur(ops, y, settings.y_eps, x.raw.shape[-1])
-    if inherited := rows.inherited_blur():
-        known, y_blur = (
-            known._replace(blur=xp.maximum(known.blur, inherited[0])),
-            xp.maximum(y_blur, inherited[1]),
-        )
-
-    estimate, _, unsettled, rounds = _cholesky_qr(rows, moments, known, y, status == 0, settings)
-    status = status | flag(ops, unsettled, Status.OUT_OF_RANGE)
-    growth = rank.growth(ops, kept_basis(ops, estimate.basis, estimate.kept) * x.shifted[..., None])
-    if settings.method == "normal":
-        status = status | flag(ops, (status == 0) & (growth > tol.eps**-0.5), Status.ILL_CONDITIONED)
-    alive, y_unit = status == 0, positive(ops, y.shifted)
+    stored_eps = ops.asarray(
+        (0.0,) * (settings.intercept and len(settings.x_eps) > 1) + settings.x_eps, first.gram.xx
+    )
+    sizes, start = _set_out(ops, moments, status, stored_eps, rows.inherited_blur(), settings=settings)
+    climb = _cholesky_qr(rows, sizes, start, settings)
+    status, inexact, again = _assess(ops, climb, sizes, status, nobs, settings=settings)
+    estimate, (shift, x, y, root_weight, y_unit, *_) = climb.estimate, sizes
 
     if settings.method == "qr":
-        estimate = ops.when(alive, lambda: householder(rows, shift, estimate, x.shifted, y_unit), estimate)
+        estimate = ops.when(
+            status == 0, lambda: householder(rows, shift, estimate, x.shifted, y_unit), estimate
+        )
     else:
-        again = xp.any(estimate.residual_norm <= tol.cancellation**0.5 * estimate.moved, axis=-1)
-        if settings.method == "auto":
-            magnified = estimate._replace(moved=estimate.moved * xp.sqrt(growth)[..., None])
-            again = again | (
-                (rounds == 1) & (growth > tol.harmless) & misses_target(ops, magnified, shift, x, y, nobs)
-            )
-        estimate = ops.when(alive & again, lambda: _reread_residuals(rows, shift, estimate, y_unit), estimate)
+        estimate = ops.when(again, lambda: _reread_residuals(rows, shift, estimate, y_unit), estimate)
 
     coef = unshift(ops, estimate.beta, shift)
-    if settings.method != "normal" and (originals := rows.originals(nobs)):
+    if settings.method != "normal" and ops.may_hold(inexact) and (originals := rows.originals(nobs)):
         source, count = originals
-        inexact = alive & (growth > tol.growth) & misses_target(ops, estimate, shift, x, y, nobs)
+        inexact = inexact & misses_target(ops, estimate, shift, x, y, nobs)
         estimate, coef = ops.when(
             inexact, lambda: refine(source, estimate, shift, x, y, root_weight, count), (estimate, coef)
         )
-
-    return _conclude(ops, estimate, coef, shift, first.tally, x, y, known, y_blur, status)
+    return _conclude(ops, estimate, coef, sizes, first.tally, status)
 
 
 @compiled
-def _conclude(
+def _set_out(
     ops: Backend,
-    estimate: Estimate,
-    coef: Array,
-    shift: Shift,
-    tally: Tally,
-    x: Norms,
-    y: Norms,
-    known: rank.Resolution,
-    y_blur: Array,
+    moments: Moments,
     status: Array,
-) -> Solution:
-    xp, nobs, alive = ops.xp, tally.nobs, status == 0
-    columns = rank.column_status(ops, estimate.basis, ~estimate.kept, x, known)
-    columns = xp.where(alive[..., None], columns, 0)
-    kept = ops.cast(xp.count_nonzero(estimate.kept & alive[..., None], axis=-1), nobs.dtype)
-    verdict = _verdict(ops, estimate, columns, known, y, y_blur, nobs <= kept)
-    status = xp.where(alive[..., None], verdict, status[..., None])
-    results = (estimate.basis, estimate.beta, coef, estimate.residual_norm)
-    results = ops.select(alive, results, tuple(xp.full_like(part, math.nan) for part in results))
-    return assemble(shift, *results, tally, kept, columns, status)
-
-
-def _model_moments(
-    ops: Backend, moments: Moments, root_weight: Array, intercept: bool
-) -> tuple[Moments, Norms, Norms]:
-    """The moments and norms of the model's own columns."""
+    stored_eps: Array,
+    inherited: tuple[Array, Array] | None,
+    *,
+    settings: Settings,
+) -> tuple[_Sizes, _Climb]:
+    """The sizes of the model's own columns, and a start from which no column is yet kept."""
     xp = ops.xp
+    root_weight = xp.sqrt(moments.gram.xx[..., 0, :1]) * moments.x_unit[..., :1]
     x, y = conditioning.measure(ops, moments)
-    if not intercept:
-        return conditioning.unshifted(ops, moments), x._replace(shifted=x.raw), Norms(y.raw, y.raw, y.raw)
-    exact = xp.zeros_like(root_weight)  # the ones carry no rounding and no offset
-    ones = Norms(root_weight, exact, exact)
-    return moments, Norms(*(xp.concat(pair, axis=-1) for pair in zip(ones, x, strict=True))), y
+    if settings.intercept:
+        exact = xp.zeros_like(root_weight)  # the ones carry no rounding and no offset
+        x = Norms(*(xp.concat(pair, axis=-1) for pair in zip((root_weight, exact, exact), x, strict=True)))
+    else:
+        moments, x, y = conditioning.unshifted(ops, moments), x._replace(shifted=x.raw), Norms(*[y.raw] * 3)
+    known = rank.resolution(ops, x, stored_eps, settings.printed)
+    y_blur = rank.blur(ops, y, settings.y_eps, x.raw.shape[-1])
+    if inherited:
+        known = known._replace(blur=xp.maximum(known.blur, inherited[0]))
+        y_blur = xp.maximum(y_blur, inherited[1])
+
+    shift, gram, x_unit, y_unit = moments
+    nothing, kept = xp.zeros_like(y_unit), xp.zeros_like(x_unit, dtype=xp.bool)
+    basis = ops.eye(x_unit.shape[-1], x_unit) / x_unit[..., None]
+    estimate = Estimate(basis, kept, xp.zeros_like(gram.yx), nothing, nothing)
+    sizes = _Sizes(shift, x, y, root_weight, positive(ops, y.shifted), known, y_blur)
+    return sizes, _Climb(estimate, gram, y_unit, status == 0, xp.zeros_like(status, dtype=xp.int32))
 
 
-def _cholesky_qr(
-    rows: Rows, moments: Moments, known: rank.Resolution, y: Norms, alive: Array, settings: Settings
-) -> _Climb:
+def _cholesky_qr(rows: Rows, sizes: _Sizes, start: _Climb, settings: Settings) -> _Climb:
     """Factor and read again until the cross-products are well conditioned and every column is decided."""
-    ops, xp = rows.ops, rows.ops.xp
-    tol = tolerances(ops, rows.dtype)
+    ops, tol = rows.ops, tolerances(rows.ops, rows.dtype)
     limit = tol.eps**-0.5 if settings.method == "normal" else tol.growth
-    identity = ops.eye(moments.x_unit.shape[-1], moments.x_unit)
 
     def advance(state: _Climb) -> _Climb:
-        old, again = state.estimate, state.unsettled & (state.rounds > 0)
-        unit = xp.where(again[..., None], positive(ops, y.shifted), moments.y_unit)
-        gram = ops.when(
-            again,
-            lambda: rows.sweep(passes.projected_gram, moments.shift, old.basis, old.beta, unit, fusable=True),
-            state.gram,
-        )
-        step = rank.orthonormalise(ops, gram.xx, old.basis, known, state.unsettled)
-        new, unsettled = _take_step(ops, old, step, gram, unit, limit=limit)
-        return _Climb(new, gram, unsettled, state.rounds + 1)
+        old = state.estimate
 
-    nothing = xp.zeros_like(moments.y_unit)
-    kept = xp.zeros_like(moments.x_unit, dtype=xp.bool)
-    start = Estimate(
-        identity / moments.x_unit[..., None], kept, xp.zeros_like(moments.gram.yx), nothing, nothing
-    )
-    state = _Climb(start, moments.gram, alive, xp.zeros_like(alive, dtype=xp.int32))
-    return ops.loop(lambda state: state.unsettled, advance, state, _MOST_PASSES)
+        def read_again() -> tuple[Gram, Array]:
+            frame = sizes.shift, old.basis, old.beta, sizes.y_unit
+            return rows.sweep(passes.projected_gram, *frame, fusable=True), sizes.y_unit
+
+        gram, unit = ops.when(state.unsettled & (state.rounds > 0), read_again, (state.gram, state.unit))
+        step = rank.orthonormalise(ops, gram.xx, old.basis, sizes.known, state.unsettled)
+        new, unsettled = _take_step(ops, old, step, gram, unit, limit=limit)
+        return _Climb(new, gram, unit, unsettled, state.rounds + 1)
+
+    return ops.loop(lambda state: state.unsettled, advance, start, _MOST_PASSES)
 
 
 @compiled
@@ -198,28 +183,54 @@ def _take_step(
     return new, ~(xp.all(step.kept | step.aliased, axis=-1) & (step.growth < limit) & ~retracted)
 
 
+@compiled
+def _assess(
+    ops: Backend, climb: _Climb, sizes: _Sizes, status: Array, nobs: Array, *, settings: Settings
+) -> tuple[Array, Array, Array]:
+    """The status, whether refinement may be needed, and whether the residuals must be read again."""
+    xp, estimate, (shift, x, y, *_) = ops.xp, climb.estimate, sizes
+    tol = tolerances(ops, estimate.beta.dtype)
+    status = status | flag(ops, climb.unsettled, Status.OUT_OF_RANGE)
+    growth = rank.growth(ops, kept_basis(ops, estimate.basis, estimate.kept) * x.shifted[..., None])
+    if settings.method == "normal":
+        status = status | flag(ops, (status == 0) & (growth > tol.eps**-0.5), Status.ILL_CONDITIONED)
+    again = xp.any(estimate.residual_norm <= tol.cancellation**0.5 * estimate.moved, axis=-1)
+    if settings.method == "auto":
+        magnified = estimate._replace(moved=estimate.moved * xp.sqrt(growth)[..., None])
+        misses = misses_target(ops, magnified, shift, x, y, nobs)
+        again = again | ((climb.rounds == 1) & (growth > tol.harmless) & misses)
+    return status, (status == 0) & (growth > tol.growth), (status == 0) & again
+
+
 def _reread_residuals(rows: Rows, shift: Shift, estimate: Estimate, unit: Array) -> Estimate:
     products = rows.sweep(passes.residual_products, shift, estimate.basis, estimate.beta, unit, fusable=True)
     return corrected(rows.ops, estimate, *products, unit)
 
 
-def _verdict(
-    ops: Backend,
-    estimate: Estimate,
-    columns: Array,
-    known: rank.Resolution,
-    y: Norms,
-    y_blur: Array,
-    saturated: Array,
-) -> Array:
+@compiled
+def _conclude(
+    ops: Backend, estimate: Estimate, coef: Array, sizes: _Sizes, tally: Tally, status: Array
+) -> Solution:
+    xp, nobs, alive = ops.xp, tally.nobs, status == 0
+    columns = rank.column_status(ops, estimate.basis, ~estimate.kept, sizes.x, sizes.known)
+    columns = xp.where(alive[..., None], columns, 0)
+    kept = ops.cast(xp.count_nonzero(estimate.kept & alive[..., None], axis=-1), nobs.dtype)
+    verdict = _verdict(ops, estimate, columns, sizes, nobs <= kept)
+    status = xp.where(alive[..., None], verdict, status[..., None])
+    results = (estimate.basis, estimate.beta, coef, estimate.residual_norm)
+    results = ops.select(alive, results, tuple(xp.full_like(part, math.nan) for part in results))
+    return assemble(sizes.shift, *results, tally, kept, columns, status)
+
+
+def _verdict(ops: Backend, estimate: Estimate, columns: Array, sizes: _Sizes, saturated: Array) -> Array:
     """The status of each outcome. A fit is perfect by the test that finds a column aliased."""
     xp = ops.xp
-    rounding = xp.hypot(y_blur, ops.norm(estimate.beta * known.blur[..., None, :]))
+    rounding = xp.hypot(sizes.y_blur, ops.norm(estimate.beta * sizes.known.blur[..., None, :]))
     saturated = saturated[..., None]
     status = (
         flag(ops, saturated, Status.NO_DEGREES_OF_FREEDOM)
         | flag(ops, ~saturated & (estimate.residual_norm <= rounding), Status.PERFECT_FIT)
-        | flag(ops, y.centred <= y_blur, Status.CONSTANT_OUTCOME)
+        | flag(ops, sizes.y.centred <= sizes.y_blur, Status.CONSTANT_OUTCOME)
     )
     for bit in (Status.ALIASED, Status.NEARLY_COLLINEAR, Status.CONSTANT_COLUMN, Status.LARGE_OFFSET):
         status = status | xp.max(columns & int(bit), axis=-1, keepdims=True)

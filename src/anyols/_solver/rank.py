@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from anyols._backends import Array, Backend, compiled
 from anyols._masks import flag, nonnegative, positive
 from anyols._solver.conditioning import Norms
-from anyols._solver.settings import NEARLY_COLLINEAR, OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
+from anyols._solver.settings import NEARLY_COLLINEAR, OFFSET_FLOOR, ROUNDING_UNITS, tolerances
 from anyols._status import Status
 
 
@@ -35,9 +35,8 @@ def blur(ops: Backend, norms: Norms, eps: Any, terms: int) -> Array:
     return ops.xp.maximum(norms.raw * (ROUNDING_UNITS * eps), norms.shifted * working)
 
 
-def resolution(ops: Backend, x: Norms, settings: Settings) -> Resolution:
-    eps = ops.asarray((0.0,) * (settings.intercept and len(settings.x_eps) > 1) + settings.x_eps, x.raw)
-    floor = ops.xp.maximum(settings.printed * x.centred, OFFSET_FLOOR * x.raw)
+def resolution(ops: Backend, x: Norms, eps: Array, printed: float) -> Resolution:
+    floor = ops.xp.maximum(printed * x.centred, OFFSET_FLOOR * x.raw)
     return Resolution(blur(ops, x, eps, x.raw.shape[-1]), floor)
 
 

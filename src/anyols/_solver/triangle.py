@@ -133,6 +133,15 @@ def _in_units(
 @compiled
 def merge(ops: Backend, a: Triangle, b: Triangle) -> Triangle:
     """The triangle of the rows of both, shifted to their joint mean."""
+    shift, design, outcome, left, x_unit, y_unit = _stacked(ops, a, b)
+    reduced = householder.reduce_stack(ops, design, outcome)
+    reduced = reduced._replace(rss=reduced.rss + left)
+    return _in_units(ops, shift, reduced, x_unit, y_unit, add(a.tally, b.tally))
+
+
+@compiled
+def _stacked(ops: Backend, a: Triangle, b: Triangle) -> tuple[Shift, Array, Array, Array, Array, Array]:
+    """The joint shift; the factors, outcomes and residual squares of both; and their units."""
     xp = ops.xp
     share = (b.factor[0, 0] / xp.hypot(a.factor[0, 0], b.factor[0, 0])) ** 2
     shift = Shift(*(mine + (other - mine) * share for mine, other in zip(a.shift, b.shift, strict=True)))
@@ -150,9 +159,7 @@ def merge(ops: Backend, a: Triangle, b: Triangle) -> Triangle:
         power_of_two(ops, ops.norm(design.mT)),
         power_of_two(ops, xp.hypot(ops.norm(outcome.mT), left)),
     )
-    reduced = householder.reduce_stack(ops, design / x_unit, outcome / y_unit)
-    reduced = reduced._replace(rss=reduced.rss + (left / y_unit) ** 2)
-    return _in_units(ops, shift, reduced, x_unit, y_unit, add(a.tally, b.tally))
+    return shift, design / x_unit, outcome / y_unit, (left / y_unit) ** 2, x_unit, y_unit
 
 
 @pytree
