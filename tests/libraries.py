@@ -57,7 +57,7 @@ def open_library(name):
         yield Library(name, lambda a: torch.asarray(a.copy(), device=variant or "cpu"))
     else:
         cupy = require_cupy()
-        with mock.patch.dict(os.environ, ANYOLS_CUDA_KERNELS={"plain": "0", "all": "all"}.get(variant, "1")):
+        with mock.patch.dict(os.environ, ANYOLS_CUDA_KERNELS="0" if variant else "1"):
             yield Library(name, cupy.asarray)
 
 
@@ -65,5 +65,5 @@ def _narrow(array):
     return array.astype("float32") if array.dtype == "float64" else array
 
 
-DOUBLE = ["numpy", "strict", "jax", "cupy", "cupy-plain", "cupy-all", "torch", "torch-cuda"]
+DOUBLE = ["numpy", "strict", "jax", "cupy", "cupy-plain", "torch", "torch-cuda"]
 SINGLE = ["strict-float32", "jax-float32"]

@@ -32,9 +32,8 @@ def test_replayed_graphs_follow_their_data_and_repeat_to_the_bit(rng, n):
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("shape", [(20_000, 143), (2, 3000, 300)])
-def test_more_columns_than_one_block_holds(monkeypatch, rng, shape, order):
+def test_more_columns_than_one_block_holds(rng, shape, order):
     cupy = require_cupy()
-    monkeypatch.setenv("ANYOLS_CUDA_KERNELS", "all")
     X, weights = rng.normal(2, 1, shape), rng.random(shape[:-1])
     y = X[..., :5].sum(axis=-1) + rng.normal(size=shape[:-1])
     y[..., 7] = np.nan

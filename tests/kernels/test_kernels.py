@@ -187,9 +187,7 @@ def test_kernel_inside_jit_vmap_and_grad(emulator, monkeypatch, rng):
     assert_array_equal(slopes, np.ones((30, 3)))
 
 
-@pytest.mark.parametrize("choice", ["1", "all"])
-def test_whole_fits_through_the_kernels(emulator, monkeypatch, rng, choice):
-    """A kernel that has not run on a GPU is used only on request."""
+def test_whole_fits_through_the_kernels(emulator, monkeypatch, rng):
     launched = set()
 
     def find(source, name):
@@ -206,11 +204,10 @@ def test_whole_fits_through_the_kernels(emulator, monkeypatch, rng, choice):
     designs = rng.normal(size=(300, 143)), rng.uniform(1, 3, (300, 1)) ** np.arange(1, 7)
     y = rng.normal(size=300)
     expected = [anyols.ols(X, y).coef for X in designs]
-    monkeypatch.setenv("ANYOLS_CUDA_KERNELS", choice)
     monkeypatch.setitem(dispatch._by_type, np.ndarray, Emulated(np))
     for X, coef, rtol in zip(designs, expected, (1e-10, 1e-14), strict=True):
         assert_allclose(anyols.ols(X, y).coef, coef, rtol)
-    assert launched == ({"narrow", "wide", "gradient"} if choice == "all" else {"narrow"})
+    assert launched == {"narrow", "wide", "gradient"}
 
 
 @pytest.mark.parametrize("architecture", [70, 80, 90, 100])

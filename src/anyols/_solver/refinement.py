@@ -33,7 +33,7 @@ def refine(
 ) -> tuple[Estimate, Array]:
     """The improved estimate, and its unshifted coefficients. `root_weight` is the norm of the ones."""
     grid = _lay_grid(rows.ops, estimate, shift, x, y, root_weight, nobs)
-    sums = rows.sweep(_gradient, grid, fusable=True, through="split_gradient")
+    sums = rows.sweep(_gradient, grid, fusable=True)
     return _corrected(rows.ops, estimate, shift, grid, sums)
 
 

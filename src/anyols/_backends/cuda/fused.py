@@ -22,10 +22,7 @@ class FusedPasses(Backend, abc.ABC):
 
     def fuses(self, X: Array, y: Array, through: str = "") -> bool:
         wide = 1 + X.shape[-1] + y.shape[-1] > sources.MOST_COLUMNS
-        if wide and through != "gram":
-            return False
-        allowed = launch.untried_enabled() if wide or through == "split_gradient" else True
-        return allowed and sources.takes(X, y) and self.has_kernels()
+        return (through == "gram" or not wide) and sources.takes(X, y) and self.has_kernels()
 
     def fuses_columns(self, G: Array, q: int) -> bool:
         known = G.ndim == 2 and G.dtype in sources.TYPE_NAMES

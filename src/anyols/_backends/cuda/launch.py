@@ -43,11 +43,6 @@ def enabled() -> bool:
     return os.environ.get("ANYOLS_CUDA_KERNELS") != "0"
 
 
-def untried_enabled() -> bool:
-    """Whether to use wide.cu and gradient.cu too, which have not yet run on a GPU."""
-    return os.environ.get("ANYOLS_CUDA_KERNELS") == "all"
-
-
 def gram(device: Device, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Array:
     """The cross-products of [1, X, y], `(..., 1 + p + k, 1 + p + k)`. Like all results here, in float64."""
     return _sweep(device, X, y, weights, x_shift, y_shift, Sums(weighted=weights is not None))

@@ -67,7 +67,7 @@ class Backend(SmallMatrices):
     def fuses(self, X: Array, y: Array, through: str = "") -> bool:
         """Whether passes read these arrays in place, with no need of small blocks.
 
-        `through` is "gram" or "split_gradient" to ask of that one, and otherwise the rest are meant.
+        `through` is "gram" to ask of that one, and otherwise the rest are meant.
         """
         return False
 
