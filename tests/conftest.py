@@ -8,11 +8,11 @@ from libraries import DOUBLE, SINGLE, open_library
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave room on a GPU for CuPy
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    # Compilation is most of the suite's time, and these cut it fourfold. An unknown flag is fatal to XLA.
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-    )
+# Compilation is most of the suite's time. Later versions have dropped the second flag, and would abort on it.
+OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.version("jaxlib").startswith(
+    "0.10."
+)
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + OLD_EMITTERS)
 
 MOST_CASES = {"jax": 1, "strict": 4}
 
