@@ -267,3 +267,12 @@ def test_what_would_depend_on_the_chunk_is_refused(in_chunks, df):
     for formula, options in (("y ~ x | g", {}), ("y ~ x", {"by": "g"}), ("y ~ x", {"weights": df.w})):
         with pytest.raises((ValueError, TypeError), match="in chunks"):
             lm(formula, data, **options)
+
+
+def test_prediction_limits_take_their_weights_from_the_frame(frame, df):
+    fit = lm("y ~ x", frame(df), weights="w")
+    expected = anyols.ols(df.x, df.y, weights=df.w).interval(df.x, "prediction", weights=df.w)
+    assert_close(fit.interval(frame(df), "prediction"), expected)
+    with pytest.warns(anyols.InferenceWarning, match="weight one"):
+        limits = fit.interval(frame(df[["x"]]), "prediction")
+    assert_close(limits, fit.interval(frame(df), "prediction", weights=np.ones(N)))

@@ -13,7 +13,7 @@ from anyols._formula.design import Design, Values
 from anyols._formula.evaluation import Evaluator, Numbers
 from anyols._formula.parsing import Parsed, Product
 from anyols._formula.table import Columns
-from anyols._inputs.host import check_indexes, read_numbers
+from anyols._inputs.host import check_indexes, column_labels, read_numbers
 from anyols._inputs.labels import Codes, host_labels
 from anyols._inputs.weights import Frequency, unwrap
 from anyols._results.model import Data
@@ -100,6 +100,12 @@ class Recipe:
                 y = np.where(unlabelled, np.nan, np.asarray(read_numbers(y, "y")).T).T
         absorb = self.effects(table) if given.absorb is None else given.absorb
         return Data(design.matrix(values), y, weights_of(table, weights), labels_of(table, by, "by"), absorb)
+
+    def weights_in(self, data: Any) -> Any:
+        """The column of a table that has the name of the fit's precision weights, if there is one."""
+        labels = data if isinstance(data, dict) else column_labels(data) or ()
+        named = isinstance(self.weights, str) and self.weights in map(str, labels)
+        return Columns(data).column(self.weights) if named else None
 
     def covariance(self, data: Any, covariance: Covariance) -> Covariance:
         """`covariance`, with the columns of a table in place of their names."""

@@ -29,7 +29,7 @@ from anyols._results.fields import Field, present
 from anyols._results.hypotheses import Contrast, Wald
 from anyols._results.influence import Influence, influence
 from anyols._results.model import Data, Model
-from anyols._results.new_rows import read_own_rows, read_rows, refuse_infinity, through_formula
+from anyols._results.new_rows import new_weights, read_own_rows, read_rows, refuse_infinity, through_formula
 from anyols._results.report import report, warn_if_undefined
 from anyols._results.summary import summarise
 from anyols._results.table import Table
@@ -175,12 +175,15 @@ class Fit:
         level : float
             The probability of covering it.
         weights : array, optional
-            Precision weights of the new observations; one by default.
+            Precision weights of the new observations. After `lm`, by default the column that the fit used.
+            Otherwise one, with a warning if the fit is weighted.
         by : labels, optional
             The group of each row, if the fit was by groups.
         """
         self._refuse_effects("interval")
         check_choice("kind", kind, ("confidence", "prediction"))
+        if kind == "prediction" and weights is None:
+            weights = new_weights(self._model, X)
         limits = functools.partial(prediction.interval, kind=kind, level=check_level(level))
         return self._estimates.ops.xp.stack(self._on_rows(limits, Data(X, None, weights, by)), axis=-1)
 

@@ -12,7 +12,9 @@ from anyols._inputs.problem import align_outcomes, align_weights, read_design
 from anyols._inputs.weights import unwrap
 from anyols._results.estimates import Estimates
 from anyols._results.model import Data, Model
+from anyols._results.report import warn
 from anyols._rows import ArrayRows, spread
+from anyols._status import InferenceWarning
 
 
 def through_formula(model: Model, data: Data, outcomes: bool, own: bool) -> Data:
@@ -20,6 +22,20 @@ def through_formula(model: Model, data: Data, outcomes: bool, own: bool) -> Data
     if model.formula is None or hasattr(data.X, "__array_namespace__") or is_device_array(data.X):
         return data
     return model.formula.read(data.X, data, outcomes, own)
+
+
+def new_weights(model: Model, X: Any) -> Any:
+    """The precision of new observations, where it was not given."""
+    if not model.weighted or model.frequency:
+        return None
+    weights = None if model.formula is None else model.formula.weights_in(X)
+    if weights is None:
+        warn(
+            "weights is None, but the fit is weighted, so these limits are for observations of weight one. "
+            "Pass the weights of the new rows.",
+            InferenceWarning,
+        )
+    return weights
 
 
 def read_rows(

@@ -51,7 +51,8 @@ _REASONS = {
         'or use cov="HC1".'
     ),
     Status.BAD_LABELS: (
-        "time has a repeated value within a unit (or, under jax.jit, Codes are out of range). "
+        "time has a repeated value within a unit (or a Frequency count repeats a row, or, under jax.jit, "
+        "Codes are out of range). "
         "Give each row of a series its own time; for a panel, pass unit= or use DriscollKraay."
     ),
     Status.OTHER_DATA: (
