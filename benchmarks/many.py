@@ -136,8 +136,9 @@ def cases(backend, scale):
     yield case("outcomes {:,} × 20, 20,000 of them", outcomes, 2000, 20, 20_000)
     yield case("scan {:,} × 20,000, int8", scan, 5000, 20_000, "int8")
     yield case("scan {:,} × 20,000, float64", scan, 5000, 20_000, "float64")
-    yield case("groups {:,} × 10, 10,000 even", groups, 1_000_000, 10, int(10_000 * scale), 0)
-    yield case("groups {:,} × 10, 10,000 uneven", groups, 1_000_000, 10, int(10_000 * scale), 1)
+    count = int(10_000 * scale)
+    yield case(f"groups {{:,}} × 10, {count:,} even", groups, 1_000_000, 10, count, 0)
+    yield case(f"groups {{:,}} × 10, {count:,} uneven", groups, 1_000_000, 10, count, 1)
     for window, cov in (
         (250, "classical"),
         (25_000, "classical"),

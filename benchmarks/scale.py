@@ -49,7 +49,7 @@ def with_dask(backend, n, p):
     import dask.array as da
 
     X, y = regression(backend, n, p)
-    rows = (16 if backend.gpu else 2) * CHUNK_BYTES // (8 * p)
+    rows = min(-(-n // 4), (16 if backend.gpu else 2) * CHUNK_BYTES // (8 * p))
     X, y = (da.from_array(a, (rows, *a.shape[1:]), name=False, asarray=False).persist() for a in (X, y))
     return Case(
         lambda: fit(X, y),
