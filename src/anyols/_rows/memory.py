@@ -176,14 +176,14 @@ class ArrayRows:
     ) -> T:
         """As `Rows.sweep`. Each block also holds `halo` rows on either side, which the index must supply."""
         ops, by_column = self.ops, through == "column_products"
-        fused = fusable and self.index is None and ops.fuses(self.X, self.y, through)
+        fused = fusable and self.index is None and ops.fuses(self.X, self.y, gram_only=through == "gram")
         # A block with few rows costs more in its p × p result than in its products.
         plan = self._plan(
             outputs, 2 * self.X.shape[-1] * (not by_column) + 2 * halo, self.length - 2 * halo, fused
         )
         wide, thin = (self.X, self.y) if by_column else (self.y, self.X)
         if (
-            through in ("gram", "column_products")
+            through
             and self.index is None
             and ops.fuses_columns(wide, thin.shape[-1] + 1)
             and not self.drop_missing

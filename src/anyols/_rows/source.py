@@ -50,5 +50,5 @@ class Rows(Protocol):
         """Apply `step(ops, block, *arguments)` to every block and merge the results, by default by adding.
 
         `fusable` promises that the step touches X only through the primitives of `Backend.fuses`.
-        `through` names the primitive, if it is "gram", "split_gradient" or "column_products" alone.
+        `through` names the one primitive that it uses, if that is "gram" or "column_products".
         """

@@ -33,8 +33,7 @@ def refine(
 ) -> tuple[Estimate, Array]:
     """The improved estimate, and its unshifted coefficients. `root_weight` is the norm of the ones."""
     grid = _lay_grid(rows.ops, estimate, shift, x, y, root_weight, nobs)
-    sums = rows.sweep(_gradient, grid, fusable=True)
-    return _corrected(rows.ops, estimate, shift, grid, sums)
+    return _corrected(rows.ops, estimate, shift, grid, rows.sweep(_gradient, grid, fusable=True))
 
 
 def _gradient(ops: Backend, block: Block, grid: Grid) -> SplitGradient:

@@ -20,9 +20,8 @@ class FusedPasses(Backend, abc.ABC):
     @abc.abstractmethod
     def has_kernels(self) -> bool: ...
 
-    def fuses(self, X: Array, y: Array, through: str = "") -> bool:
-        wide = 1 + X.shape[-1] + y.shape[-1] > sources.MOST_COLUMNS
-        return (through == "gram" or not wide) and sources.takes(X, y) and self.has_kernels()
+    def fuses(self, X: Array, y: Array, gram_only: bool = False) -> bool:
+        return sources.takes(X, y, gram_only) and self.has_kernels()
 
     def fuses_columns(self, G: Array, q: int) -> bool:
         known = G.ndim == 2 and G.dtype in sources.TYPE_NAMES
@@ -98,7 +97,7 @@ class FusedPasses(Backend, abc.ABC):
         return self._pass(launch.Job(kernel, twin, (*shift.shape[:-1], width, width), finish), *arguments)
 
     def _pass(self, job: launch.Job, X: Array, y: Array, weights: Array | None, *more: Any) -> Any:
-        if not self.fuses(X, y, job.kernel.__name__):
+        if not self.fuses(X, y, gram_only=job.kernel is launch.gram):
             return job.twin(X, y, weights, *more)
         if weights is not None:  # under vmap, batch axes are matched from the left
             weights = weights[(*[None] * (X.ndim - 1 - weights.ndim), ...)]

@@ -55,9 +55,11 @@ class Kernel(NamedTuple):
     """How many blocks share the result for the same rows."""
 
 
-def takes(X: Array, y: Array) -> bool:
+def takes(X: Array, y: Array, gram_only: bool) -> bool:
+    """Whether there are kernels for every pass over these arrays, or at least for the first."""
+    p, k = X.shape[-1], y.shape[-1]
     known = X.dtype in TYPE_NAMES and y.dtype in TYPE_NAMES
-    return known and X.shape[-1] >= 1 and 1 <= y.shape[-1] <= _MOST_OUTCOMES
+    return known and p >= 1 and 1 <= k <= _MOST_OUTCOMES and (gram_only or 1 + p + k <= MOST_COLUMNS)
 
 
 def _source(*names: str, **definitions: object) -> str:

@@ -64,11 +64,8 @@ class Backend(SmallMatrices):
         """Whether `column_products` with q columns reads G in place, as `gram` then does as outcomes."""
         return False
 
-    def fuses(self, X: Array, y: Array, through: str = "") -> bool:
-        """Whether passes read these arrays in place, with no need of small blocks.
-
-        `through` is "gram" to ask of that one, and otherwise the rest are meant.
-        """
+    def fuses(self, X: Array, y: Array, gram_only: bool = False) -> bool:
+        """Whether `gram` and the other passes read these arrays in place, with no need of small blocks."""
         return False
 
     def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
