@@ -8,11 +8,11 @@ from libraries import DOUBLE, SINGLE, open_library
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave room on a GPU for CuPy
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-# Compilation is most of the suite's time. Later versions have dropped the second flag, and would abort on it.
-OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.version("jaxlib").startswith(
-    "0.10."
-)
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + OLD_EMITTERS)
+# Compilation is most of the suite's time.
+XLA_FLAGS = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions abort on this flag
+    XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
 
 MOST_CASES = {"jax": 1, "strict": 4}
 

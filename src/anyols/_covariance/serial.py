@@ -232,9 +232,9 @@ def _driscoll_kraay(rows: ArrayRows, solution: Solution, time: Codes, *, lags: i
     order = _padded(ops, ops.stable_order(ops.cast(~present, integer)), halo, -1)[..., None, :]
 
     def step(start: Any, size: int) -> Array:
-        at, apart = (ops.slice_rows(vector, start, size + 2 * halo, -1) for vector in (order, gaps))
+        at, own_gaps = (ops.slice_rows(vector, start, size + 2 * halo, -1) for vector in (order, gaps))
         sums = take_last(ops, table, xp.where(at < 0, 0, at))[..., :-1, :]
-        return bartlett(ops, xp.where(at < 0, 0.0, sums), apart, span, halo)
+        return bartlett(ops, xp.where(at < 0, 0.0, sums), own_gaps, span, halo)
 
     period_bytes = 24 * score_values(solution)
     size = max(2 * halo, ops.block_bytes(time.count * period_bytes, table) // period_bytes)

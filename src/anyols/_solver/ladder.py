@@ -88,6 +88,7 @@ def _higher_rungs(
 def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solution:
     ops, nobs = rows.ops, first.tally.nobs
     moments, status = conditioning.condition(rows, first.shift, first.gram, nobs)
+    # Made outside the stage, since a copy from the host cannot be recorded in a CUDA graph.
     stored_eps = ops.asarray(
         (0.0,) * (settings.intercept and len(settings.x_eps) > 1) + settings.x_eps, first.gram.xx
     )

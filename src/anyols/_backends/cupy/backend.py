@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 class CuPyBackend(FusedPasses):
     size_ratio = 2.0  # padding costs less than launches
-    panel_columns = 20_001  # and so does a product's other triangle
+    panel_columns = math.inf  # and so does a product's other triangle
 
     def __init__(self, xp: Any, own: Callable[[Array], Array]) -> None:
         """`own` gives an array the type that `xp` returns."""

@@ -12,7 +12,7 @@ _BLOCKED = 8  # from this many columns, libraries add in blocks of their own
 
 
 class Products(Segments):
-    panel_columns = 200
+    panel_columns: float = 200
     """From this many columns, `gram` works in panels."""
 
     def row_flaws(self, block: Array) -> tuple[Array, Array]:
