@@ -1,6 +1,11 @@
 """Outcomes of a fit as values, so that they survive compilation."""
 
 import enum
+import inspect
+import os
+import warnings
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Status(enum.IntFlag):
@@ -61,3 +66,11 @@ class RankWarning(UserWarning):
 
 class InferenceWarning(UserWarning):
     """A standard error, test or statistic is undefined, and so NaN."""
+
+
+def warn(message: str, category: type) -> None:
+    """Warn at the user's line, however deep the call."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends import Array, backend_of, is_device_array
+from anyols._backends import Array, backend_of, is_cudf, is_device_array
 from anyols._covariance import Covariance
 from anyols._extras import needs_extra
 from anyols._ols import ols
@@ -127,18 +127,18 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
 
 
 def _on_device(X: Any) -> bool:
-    return is_device_array(X) or hasattr(X, "to_cupy")
+    return is_device_array(X) or is_cudf(X)
 
 
 def _on_host(values: Any) -> Any:
-    if hasattr(values, "to_cupy"):
+    if is_cudf(values):
         return values.to_numpy()
     return backend_of(values).to_host(values) if is_device_array(values) else values
 
 
 def _following(X: Any, values: Any) -> Any:
     """`values` in a form that goes to the device of X. In a pipeline, only X may have been moved."""
-    return values if hasattr(values, "to_cupy") or backend_of(values) is backend_of(X) else _on_host(values)
+    return values if is_cudf(values) or backend_of(values) is backend_of(X) else _on_host(values)
 
 
 def _check_matrix(X: Array) -> None:

@@ -1,6 +1,6 @@
 """Primitives that the array API lacks or runs slowly. Only this package knows which library is in use."""
 
-from anyols._backends.dispatch import backend_named, backend_of, compiled, is_dask, is_device_array
+from anyols._backends.dispatch import backend_named, backend_of, compiled, is_cudf, is_dask, is_device_array
 from anyols._backends.frames import Array, Frame, Gram
 from anyols._backends.portable import Backend
 from anyols._backends.shards import Shards
@@ -17,6 +17,7 @@ __all__ = [
     "backend_named",
     "backend_of",
     "compiled",
+    "is_cudf",
     "is_dask",
     "is_device_array",
     "map_leaves",

@@ -35,6 +35,14 @@ def is_dask(value: object) -> bool:
     return hasattr(type(value), "__dask_graph__") and hasattr(type(value), "to_delayed")
 
 
+def is_cudf(value: object) -> bool:
+    """Whether `value` is a cuDF frame or series.
+
+    The type is asked, since the proxies of cudf.pandas forward any attribute, but act as host data.
+    """
+    return hasattr(type(value), "to_cupy")
+
+
 def backend_named(name: Any) -> Backend | None:
     """The backend that a `backend` argument asks for."""
     if name is None:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from anyols._backends import backend_named, is_dask
+from anyols._backends import backend_named, is_cudf, is_dask
 from anyols._backends.trees import merge_pairwise
 from anyols._chunks.chunked_rows import check_covariance, fit_source
 from anyols._chunks.dask_rows import DaskSource
@@ -55,7 +55,7 @@ class Request(NamedTuple):
 def fit_formula(data: Any, request: Request) -> Fit:
     if is_dask(data) or (hasattr(data, "scanner") and hasattr(data, "schema")):
         return _fit_in_chunks(data, request)
-    target = backend_named(request.backend or ("cupy" if hasattr(data, "to_cupy") else None))
+    target = backend_named(request.backend or ("cupy" if is_cudf(data) else None))
     table = Columns(data)
     if table.length == 0:
         raise ValueError("data has no rows to fit. Pass at least one.")

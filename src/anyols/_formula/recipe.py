@@ -17,8 +17,7 @@ from anyols._inputs.host import check_indexes, column_labels, read_numbers
 from anyols._inputs.labels import Codes, host_labels
 from anyols._inputs.weights import Frequency, unwrap
 from anyols._results.model import Data
-from anyols._results.report import warn
-from anyols._status import InferenceWarning
+from anyols._status import InferenceWarning, warn
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow
 
-from anyols._backends import is_dask
+from anyols._backends import is_cudf, is_dask
 from anyols._formula.parsing import unknown_column
 from anyols._inputs.host import column_labels, read_numbers
 
@@ -28,7 +28,7 @@ class Columns:
             raise TypeError(f"data is a {type(data).__name__}. Pass a pandas, polars or pyarrow table.")
         if type(self.native).__name__ == "RecordBatch":
             self.native = pyarrow.table(self.native)
-        elif hasattr(self.native, "to_cupy"):
+        elif is_cudf(self.native):
             self.native = self.native.to_pandas()
         self.labels, self._read = labels, dict[str, Column]()
         self.names, self.length = {str(label): label for label in labels}, len(self.native)

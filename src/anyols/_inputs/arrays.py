@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends import Array, Backend, backend_of, is_device_array
+from anyols._backends import Array, Backend, backend_of, is_cudf, is_device_array
 from anyols._inputs.host import LazyMatrix, chosen_labels, read_numbers
 from anyols._rows import refuse_shards
 
@@ -16,7 +16,7 @@ def as_array(value: Any, name: str, labels: Sequence[Any] | None = None) -> Arra
     if value is None:
         raise TypeError(f"{name} is None. Pass an array.")
     backend_of(value)  # which refuses what is lazy or sparse
-    if hasattr(type(value), "to_cupy"):
+    if is_cudf(value):
         value = _from_cudf(value, name, labels)
     if not is_device_array(value):
         return read_numbers(value, name, labels)

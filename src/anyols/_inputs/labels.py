@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends import Array, Backend, backend_of, is_device_array, pytree, static
+from anyols._backends import Array, Backend, backend_of, is_cudf, is_device_array, pytree, static
 from anyols._inputs.arrays import check_same_place
 from anyols._inputs.host import column_labels, is_null
 from anyols._inputs.options import check_count
@@ -105,7 +105,7 @@ def encode(labels: Any, name: str, n: int) -> Encoded:
         found = "a table" if column_labels(labels) is not None else repr(labels)
         raise TypeError(f"{name} is {found}, but must be one label for each row. Pass a single column.")
     backend_of(labels)  # which refuses what is lazy
-    if hasattr(labels, "to_cupy"):
+    if is_cudf(labels):
         labels = labels.to_cupy() if labels.dtype.kind in "iu" and not labels.hasnans else labels.to_pandas()
     if hasattr(labels, "factorize") and labels.dtype.kind in "OT":
         return _encode_by_pandas(labels, name, n)

@@ -14,11 +14,10 @@ from anyols._results.estimates import Estimates
 from anyols._results.grouped import find_labels
 from anyols._results.model import Data, Model
 from anyols._results.new_rows import read_own_rows
-from anyols._results.report import warn
 from anyols._results.sandwich import with_status
 from anyols._rows import ArrayRows, take_last
 from anyols._solver import Settings
-from anyols._status import InferenceWarning, Status
+from anyols._status import InferenceWarning, Status, warn
 
 
 @compiled

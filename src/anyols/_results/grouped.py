@@ -13,10 +13,9 @@ from anyols._inputs.host import whole
 from anyols._inputs.labels import Codes, Levels, encode, on_device, regroup, without_unlabelled
 from anyols._results.estimates import Estimates
 from anyols._results.model import Model
-from anyols._results.report import warn
 from anyols._rows import ArrayRows, partition
 from anyols._rows.groups import Batch
-from anyols._status import InferenceWarning
+from anyols._status import InferenceWarning, warn
 
 T = TypeVar("T")
 

@@ -12,9 +12,8 @@ from anyols._inputs.problem import align_outcomes, align_weights, read_design
 from anyols._inputs.weights import unwrap
 from anyols._results.estimates import Estimates
 from anyols._results.model import Data, Model
-from anyols._results.report import warn
 from anyols._rows import ArrayRows, spread
-from anyols._status import InferenceWarning
+from anyols._status import InferenceWarning, warn
 
 
 def through_formula(model: Model, data: Data, outcomes: bool, own: bool) -> Data:

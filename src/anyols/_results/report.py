@@ -1,18 +1,14 @@
 """Put a status into words: the errors and warnings of eager calls, and the notes of a summary."""
 
-import inspect
 import math
-import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from anyols._results.estimates import Estimates
-from anyols._status import FAILED, NO_COVARIANCE, InferenceWarning, RankWarning, Status
+from anyols._status import FAILED, NO_COVARIANCE, InferenceWarning, RankWarning, Status, warn
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_NAMES = 10
 
 _REASONS = {
@@ -168,11 +164,3 @@ def report(fit: Estimates, status: np.ndarray, names: Sequence[str], columns: bo
 def warn_if_undefined(fit: Estimates, undefined: Any, what: str) -> None:
     if not fit.ops.is_traced(undefined) and fit.ops.may_hold(undefined):
         warn(_UNDEFINED[what], InferenceWarning)
-
-
-def warn(message: str, category: type) -> None:
-    """Warn at the user's line, however deep the call."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)

@@ -13,11 +13,10 @@ from anyols._inputs.labels import Codes
 from anyols._inputs.options import Options, check_count
 from anyols._results import Estimates, Fit, sandwich
 from anyols._results.model import Data
-from anyols._results.report import warn
 from anyols._rolling import running, windows
 from anyols._rows import ArrayRows, amend, as_outcomes
 from anyols._solver import Settings, Solution
-from anyols._status import InferenceWarning, Status
+from anyols._status import InferenceWarning, Status, warn
 
 
 def rolling_ols(

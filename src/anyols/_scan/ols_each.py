@@ -15,12 +15,12 @@ from anyols._inputs.host import check_indexes, column_labels, whole
 from anyols._inputs.options import Options, check_flag
 from anyols._inputs.weights import unwrap
 from anyols._results.model import Data
-from anyols._results.report import raise_on_failure, report, warn
+from anyols._results.report import raise_on_failure, report
 from anyols._rows import ArrayRows, amend, at_positions
 from anyols._scan import partialling
 from anyols._scan.result import Columns, Scan
 from anyols._solver import Settings
-from anyols._status import BAD_VALUES, FAILED, NO_COVARIANCE, InferenceWarning, RankWarning, Status
+from anyols._status import BAD_VALUES, FAILED, NO_COVARIANCE, InferenceWarning, RankWarning, Status, warn
 
 
 def ols_each(
