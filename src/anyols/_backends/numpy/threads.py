@@ -10,30 +10,23 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
-import threadpoolctl
+
+from anyols._backends.forks import no_fork
+from anyols._backends.numpy import blas
 
 
 class _BlasLimit:
-    """BLAS threads are a process-wide setting: the first caller in lowers it and the last out restores it."""
+    """The callers that hold BLAS to one thread, and share the threads that it had.
+
+    Each caller lowers and restores its own limits. Those of the process are lowered by the first caller in,
+    and restored by the last one out.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._callers = 0
-        self._allowed = 1
-        self._limiter: Any = None
+        self._callers: set[int] = set()
+        self._process_limits: blas.Limits = {}
+        self._process_undo: blas.Limits = {}
         self._mine = threading.local()
-
-    @functools.cached_property
-    def _blas(self) -> Any:
-        return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-    def _threads(self) -> list[int]:
-        return [library.num_threads for library in self._blas.lib_controllers]
-
-    def _let_go(self) -> None:
-        """threadpoolctl 3.8 ignores other threads until the one that set a limit has left a `with` block."""
-        with self._blas.limit(limits=None):
-            pass
 
     @contextlib.contextmanager
     def lowered(self, alone: bool = False) -> Iterator[int]:
@@ -41,29 +34,42 @@ class _BlasLimit:
         if share := getattr(self._mine, "share", 0):
             yield share
             return
-        with self._lock:
-            if self._callers == 0:
-                allowed = min(self._threads(), default=os.cpu_count() or 1)
-                self._limiter = self._blas.limit(limits=1)
-                self._let_go()
-                # While another thread holds the limit, it stays as it is, and BLAS fills the cores.
-                self._allowed = allowed // max(self._threads(), default=1)
-            self._callers += 1
-            self._mine.share = 1 if alone else max(1, self._allowed // self._callers)
+        caller = threading.get_ident()
+        with no_fork:
+            per_thread, per_process = blas.libraries()
+            own_limits = blas.limits_of(per_thread)
+            if not self._callers:
+                self._process_limits = blas.limits_of(per_process)
+                self._process_undo = blas.lower(self._process_limits)
+            own_undo = blas.lower(own_limits)
+            self._callers.add(caller)
+            allowed = blas.threads_allowed(own_limits | self._process_limits)
+            # While another thread holds the limit, it stays as it is, and BLAS fills the cores.
+            allowed //= max(blas.limits_of(per_process).values(), default=1)
+            self._mine.share = 1 if alone else max(1, allowed // len(self._callers))
         try:
             yield self._mine.share
         finally:
             self._mine.share = 0
-            with self._lock:
-                self._callers -= 1
-                if self._callers == 0:
-                    self._limiter.restore_original_limits()
-                    self._let_go()
+            with no_fork:
+                self._leave({caller})
+                blas.restore(own_undo)
+
+    def _leave(self, callers: set[int]) -> None:
+        self._callers -= callers
+        if not self._callers:
+            blas.restore(self._process_undo)
+            self._process_undo = {}
 
     def start_worker(self) -> None:
-        """A thread of the pool starts no pool of its own."""
+        """A thread of the pool has one BLAS thread, and starts no pool of its own."""
+        blas.lower(blas.limits_of(blas.libraries().per_thread))
         self._mine.share = 1
         np.seterr(all="ignore")
+
+    def forget_other_threads(self) -> None:
+        """In a forked child, the other callers are gone, and will never restore the limit."""
+        self._leave(self._callers - {threading.get_ident()})
 
 
 _limit = _BlasLimit()
@@ -103,6 +109,7 @@ def _map_ahead(
 _idle: dict[int, ThreadPoolExecutor] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_limit.forget_other_threads)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,121 @@
+"""A fork while another thread is in the middle of things. Each runs in a process that has no JAX threads."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
+
+PRELUDE = """
+import os, signal, sys, threading, traceback
+import numpy as np, anyols
+
+X = np.random.default_rng(0).normal(size=(300_000, 4))
+y = X.sum(axis=1) + np.arange(len(X)) % 2
+paused, resume = threading.Event(), threading.Event()
+
+def pause():
+    paused.set()
+    resume.wait()
+
+def in_child(check):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        try:
+            check()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+def fork_during(work, check):
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    assert paused.wait(60)
+    in_child(check)
+    resume.set()
+    thread.join()
+"""
+
+MID_FIT = """
+import threadpoolctl
+from anyols._backends.forks import lock_for
+from anyols._backends.numpy.threads import parallel_map, serial
+from tqdm import tqdm
+
+def limits():
+    return [library["num_threads"] for library in threadpoolctl.threadpool_info()]
+
+total, path = anyols.Accumulator().update(X, y), sys.argv[1]
+before, (signals, go_on) = limits(), os.pipe()
+
+def work():
+    with serial(), tqdm.get_lock(), lock_for(id(total)):
+        os.fsync = lambda _: (paused.set(), os.read(signals, 1))
+        total.save(path)
+
+def check():
+    assert limits() == before
+    with parallel_map(8) as apply:
+        assert (apply is map) == (min(before) == 1)
+    os.fsync = lambda _: None
+    total.update(X, y).save(path)
+    assert anyols.Accumulator.load(path).chunks == 2
+    assert limits() == before
+    os.write(go_on, b".")  # the lock of progress bars spans processes, so the parent must let go
+    assert anyols.ols_chunks([(X, y)]).nobs == len(y)
+
+fork_during(work, check)
+assert anyols.Accumulator.load(path).chunks == 1
+assert anyols.ols_chunks([(X, y)]).nobs == len(y)
+"""
+
+MID_PROPERTY = """
+import functools
+
+class Design:
+    @functools.cached_property
+    def names(self):
+        return "done" if paused.is_set() else pause()
+
+anyols.Design = Design
+fork_during(lambda: Design().names, lambda: Design().names)
+"""
+
+MID_IMPORT = """
+class Witness:
+    def find_spec(name, path, target=None):
+        if name == "scipy.special":
+            paused.set()
+
+sys.meta_path.insert(0, Witness)
+fork_during(lambda: anyols.ols(X[:9, 1:], y[:9]), lambda: anyols.ols(X[:9, 1:], y[:9]).pvalues)
+"""
+
+LATE_IMPORT = """
+from anyols._backends import forks
+
+class Obstacle:
+    def find_spec(name, path, target=None):
+        if name == "anyols._backends.numpy.small" and not paused.is_set():
+            import _imp
+            _imp.release_lock()  # finders run under the lock that a fork takes
+            pause()
+            _imp.acquire_lock()
+
+forks._IMPORT_SECONDS = 0
+sys.meta_path.insert(0, Obstacle)
+fork_during(lambda: anyols.ols(X[:9, 1:], y[:9]), lambda: anyols.ols(X[:9, 1:], y[:9]).pvalues)
+"""
+
+
+@pytest.mark.parametrize(
+    "script",
+    [MID_FIT, MID_PROPERTY, MID_IMPORT, LATE_IMPORT],
+    ids=["fit", "property", "import", "late import"],
+)
+def test_the_child_does_not_hang(script, tmp_path):
+    subprocess.run([sys.executable, "-c", PRELUDE + script, tmp_path / "job"], check=True, timeout=120)
