@@ -1,7 +1,12 @@
+import copy
+import errno
+import os
 import pathlib
 import pickle
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import awkward
 import numpy as np
@@ -12,6 +17,7 @@ from oracles import assert_close, assert_same_fit
 
 import anyols
 from anyols import Accumulator
+from anyols._chunks import accumulator, drafts
 
 VERSION_1 = pathlib.Path(__file__).with_name("accumulator_v1.npz")
 
@@ -82,10 +88,111 @@ def test_a_job_killed_while_saving_resumes_to_the_same_bits(tmp_path):
     path = tmp_path / "job.npz"
     assert subprocess.run([sys.executable, "-c", JOB, path, "7"]).returncode == -9
     assert Accumulator.load(path).chunks == 7
+    assert len(list(tmp_path.iterdir())) == 2
     subprocess.run([sys.executable, "-c", JOB, path, "-1"], check=True)
+    assert list(tmp_path.iterdir()) == [path]
     data = [np.random.default_rng(position).normal(size=(50, 3)) for position in range(11)]
     expected = filled((part[:, :2], part[:, 2]) for part in data).fit()
     assert_same_fit(Accumulator.load(path).fit(), expected, rtol=0)
+
+
+PAUSED_SAVES = """
+import os, sys, threading, anyols
+def pause(_):
+    os.write(1, b"paused\\n")
+    threading.Event().wait()
+os.fsync = pause
+for path in sys.argv[1:]:
+    threading.Thread(target=anyols.Accumulator().save, args=[path], daemon=True).start()
+sys.stdin.read()
+"""
+
+
+def test_a_save_removes_only_the_abandoned_drafts_of_its_own_path(tmp_path):
+    folder = tmp_path / "[runs]*"
+    folder.mkdir()
+    paths = [folder / name for name in ("*", "job[1]", "job1", "é" * 127, "é" * 126 + "e")]
+    command, pipe = [sys.executable, "-c", PAUSED_SAVES, *paths], subprocess.PIPE
+
+    def drafts_after_saving(path):
+        Accumulator().save(path)
+        return len(set(folder.iterdir()) - set(paths))
+
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe) as writer:
+        assert [writer.stdout.readline() for _ in paths] == [b"paused\n"] * 5
+        assert [drafts_after_saving(path) for path in paths] == [5] * 5
+        writer.kill()
+    assert [drafts_after_saving(path) for path in paths] == [4, 3, 2, 1, 0]
+
+
+def test_a_save_outlives_the_loss_of_its_draft_where_files_cannot_be_locked(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "no locks here")
+
+    def write(file):
+        if not path.exists():
+            drafts.replace_whole(path, lambda other: other.write(b"between"))
+        file.write(b"last")
+
+    path = tmp_path / "job"
+    monkeypatch.setattr(drafts.fcntl, "lockf", refuse)
+    drafts.replace_whole(path, write)
+    assert (path.read_bytes(), os.listdir(tmp_path)) == (b"last", ["job"])
+    with pytest.raises(FileNotFoundError):
+        Accumulator().save(tmp_path / "absent" / "job")
+
+
+@pytest.fixture
+def pool():
+    """Eight threads that interrupt each other as often as they can."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    with ThreadPoolExecutor(8) as executor:
+        yield executor
+    sys.setswitchinterval(interval)
+
+
+def test_threads_that_share_an_accumulator_lose_nothing(pool, rng, tmp_path):
+    X, y = awkward.plain(rng)
+    total, chunks, path = Accumulator(), split(60, X, y), tmp_path / "job"
+
+    def add(position):
+        if position % 2:
+            total.update(*chunks[position])
+        else:
+            total.merge(filled([chunks[position]]))
+        taken = total.chunks
+        total.save(path)
+        for seen in (Accumulator.load(path), copy.deepcopy(total), pickle.loads(pickle.dumps(total))):
+            assert seen.chunks >= taken
+            assert seen.rows == seen.chunks * N // 60
+        assert total.fit().nobs >= taken * N // 60
+
+    list(pool.map(add, range(60)))
+    for found in (total, Accumulator.load(path)):
+        assert_same_fit(found.fit(), anyols.ols(X, y), p_rtol=1e-7)
+
+
+def test_merges_both_ways_and_with_itself(pool, rng):
+    chunk = awkward.plain(rng)
+    a, b, alone = (filled([chunk]) for _ in range(3))
+    list(pool.map(Accumulator.merge, [a, b, alone] * 10, [b, a, alone] * 10))
+    assert min(a.chunks, b.chunks) > 10
+    assert alone.chunks == 2**10
+    assert all(total.fit().nobs == total.rows == total.chunks * N for total in (a, b, alone))
+
+
+def test_chunks_are_reduced_in_parallel(pool, rng, monkeypatch):
+    all_reducing, digest = threading.Barrier(3, timeout=60), accumulator.digest
+
+    def meet(*arguments):
+        all_reducing.wait()
+        return digest(*arguments)
+
+    monkeypatch.setattr(accumulator, "digest", meet)
+    total = Accumulator()
+    list(pool.map(lambda chunk: total.update(*chunk), split(3, *awkward.plain(rng))))
+    assert total.rows == N
 
 
 def version_1_chunks():

@@ -2,10 +2,12 @@
 
 import functools
 import os
+import pathlib
 from collections.abc import Iterable
 from typing import Any
 
 from anyols._backends import backend_named
+from anyols._backends.forks import lock_for
 from anyols._backends.trees import merge_pairwise
 from anyols._chunks import checkpoint
 from anyols._chunks.chunked_rows import fit_digest
@@ -19,6 +21,8 @@ from anyols._results import Fit
 
 class Accumulator:
     """A regression that is given its rows in chunks, and keeps only a few small triangles.
+
+    Threads may share one. They reduce their chunks in parallel, and take turns only to add the results.
 
     Parameters
     ----------
@@ -47,6 +51,7 @@ class Accumulator:
         self._options, self._backend = Options.checked(intercept, method, precision, missing, names), backend
         backend_named(backend)
         # Merging digests of like size keeps rounding, and this list, to the log of the number of chunks.
+        # It is only ever replaced whole, so reading it once needs no lock.
         self._digests: tuple[tuple[int, Digest], ...] = ()
 
     @property
@@ -61,11 +66,12 @@ class Accumulator:
 
     def update(self, X: Any, y: Any, weights: Any = None) -> "Accumulator":
         """Take a chunk, and return this accumulator. If the chunk is refused, nothing has changed."""
-        with in_chunk(self.chunks):
-            part = read_chunk(Chunk(X, y, weights), self.chunks, self._options, clustered=False)
+        position = self.chunks
+        with in_chunk(position):
+            part = read_chunk(Chunk(X, y, weights), position, self._options, clustered=False)
         parts = delivered([part], backend_named(self._backend), self._options.precision)
         summary = merge_pairwise(Digest.merged, map(self._digest, parts))
-        with in_chunk(self.chunks):
+        with in_chunk(position), lock_for(id(self)):
             return self._take([(1, summary)])
 
     def merge(self, other: "Accumulator") -> "Accumulator":
@@ -75,7 +81,8 @@ class Accumulator:
         for name, mine, theirs in zip(Options._fields, self._options, other._options, strict=True):
             if mine != theirs:
                 raise ValueError(f"other has {name}={theirs!r}, but this has {mine!r}. Give both the same.")
-        return self._take(other._digests)
+        with lock_for(id(self)):
+            return self._take(other._digests)
 
     def fit(self, cov: str | Covariance = "classical") -> Fit:
         """The fit of the rows so far. More can be added afterwards."""
@@ -93,7 +100,9 @@ class Accumulator:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint to exactly `path`, which holds either the old file or the whole new one."""
-        checkpoint.write(path, self._options, self._digests)
+        target = pathlib.Path(path).resolve()
+        with lock_for(target):  # the digests are read in turn too, so the last save has the newest
+            checkpoint.write(target, self._options, self._digests)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, backend: str | None = None) -> "Accumulator":
@@ -106,7 +115,7 @@ class Accumulator:
         return f"<anyols.Accumulator: {self.rows:,} rows in {self.chunks:,} chunks>"
 
     def _digest(self, part: Part) -> Digest:
-        usual = not self._digests or part.length * self._digests[0][0] == self._digests[0][1].rows
+        usual = all(part.length * count == summary.rows for count, summary in self._digests[:1])
         with in_chunk(part.position), part.rows.ops.scope(part.rows.X):
             return digest(part if usual else padded(part), self._options)
 

@@ -3,7 +3,6 @@
 import json
 import os
 import pathlib
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from anyols._backends import backend_of
 from anyols._chunks.digest import Digest
+from anyols._chunks.drafts import replace_whole
 from anyols._chunks.reading import Layout
 from anyols._inputs.options import Options
 from anyols._solver.passes import Shift, Tally
@@ -22,7 +22,7 @@ VERSION = 1
 _ARRAYS = ("x_shift", "y_shift", "factor", "outcomes", "residual_norm", "nobs", "log_weight")
 
 
-def write(path: str | os.PathLike[str], options: Options, digests: Sequence[tuple[int, Digest]]) -> None:
+def write(target: pathlib.Path, options: Options, digests: Sequence[tuple[int, Digest]]) -> None:
     parts, arrays = [], {}
     for i, (chunks, (layout, triangle, rows)) in enumerate(digests):
         parts.append({"chunks": chunks, "rows": rows, "empty": triangle is None, **layout._asdict()})
@@ -33,19 +33,7 @@ def write(path: str | os.PathLike[str], options: Options, digests: Sequence[tupl
     header = json.dumps({"options": options._asdict(), "parts": parts}, default=_plain_label)
     arrays |= {"format": np.array(FORMAT), "version": np.array(VERSION), "header": np.array(header)}
     arrays["chunks"] = np.array(sum(chunks for chunks, _ in digests))
-
-    target = pathlib.Path(path).resolve()
-    draft = target.with_name(f".anyols-{uuid.uuid4().hex}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                os.chmod(draft, target.stat().st_mode)
-            np.savez(file, **arrays)  # type: ignore[arg-type]
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    replace_whole(target, lambda file: np.savez(file, **arrays))  # type: ignore[arg-type]
 
 
 def _plain_label(label: Any) -> Any:
