@@ -1,5 +1,7 @@
 import os
+import pathlib
 import re
+import runpy
 import subprocess
 import sys
 
@@ -94,6 +96,79 @@ def test_results_stay_on_the_device(rng):
     assert fit.coef.devices() == fit.pvalues.devices() == fit.predict(X).devices() == {second}
     with pytest.raises(ValueError, match="one device"):
         anyols.ols(jax.device_put(X, second), jax.device_put(y, first))
+
+
+@pytest.fixture
+def gpu_by_default(monkeypatch):
+    """A stand-in for a machine with an H200 and CuPy. The arrays are still on its CPU."""
+    from anyols._backends.cuda import xla
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(xla, "_capability", lambda: 90)
+    monkeypatch.setenv("ANYOLS_CUDA_KERNELS", "1")
+
+
+def test_cpu_arrays_beside_a_gpu_take_the_route_of_the_cpu(gpu_by_default):
+    from anyols._backends.jax.backend import JAX
+
+    X, routes = jax.device_put(np.ones((9, 2), "float32"), jax.devices("cpu")[0]), []
+
+    def route(X):
+        routes.append((JAX.fuses(X, X), JAX.block_bytes(2**34, X)))
+        return X.sum()
+
+    route(X)
+    jax.grad(route)(X)
+    with JAX.scope(X):
+        JAX.run(route, X)
+    JAX.run(route, X)  # here nothing tells where the array is
+    assert routes == [(False, 2**21)] * 3 + [(True, 2**29)]
+
+
+def test_under_jit_cpu_arrays_beside_a_gpu_go_by_blocks(gpu_by_default, monkeypatch, x64, rng):
+    from anyols._backends import Frame
+    from anyols._backends.jax.backend import JAX, JaxBackend
+    from anyols._backends.numpy.backend import NUMPY
+
+    n, p = 20_001, 32
+    X, y, w, ids = rng.random((n, p)), rng.random((n, 1)), rng.random(n), rng.integers(0, 5, n)
+    frame = Frame(*(rng.random(shape) for shape in (p, 1, (p + 1, p + 1), (1, p + 1), 1)))
+
+    def passes(ops, X, y, w, frame, ids):
+        return (
+            ops.gram(X, y, None, frame.x_shift, frame.y_shift),
+            ops.score_sums(X, y, w, frame, ids, 5),
+            ops.column_products(X, frame.x_shift, y, w),
+        )
+
+    monkeypatch.setattr(JaxBackend, "block_bytes", lambda *_: 2**16)
+    arguments = jax.device_put((X, y, w, frame, ids), jax.devices("cpu")[0])
+    traced = jax.jit(passes).trace(JAX, *arguments)
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("python_gpu_callback") == 3
+    program = traced.lower().compile()
+    assert program.memory_analysis().temp_size_in_bytes < X.nbytes / 4
+    jax.tree.map(assert_close, program(JAX, *arguments), passes(NUMPY, X, y, w, frame, ids))
+
+
+def test_export_beside_a_gpu_works_or_says_how(gpu_by_default, monkeypatch):
+    from anyols._backends.jax.backend import JAX
+
+    def export(*platforms):
+        gram = jax.jit(lambda X, shift: JAX.gram(X, X, None, shift, shift).xx)
+        return jax.export.export(gram, platforms=platforms)(np.ones((9, 1), "f"), np.zeros(1, "f"))
+
+    assert "dot_general" in export("cpu", "tpu").mlir_module()
+    for platforms in (["cuda"], ["cpu", "cuda"]):
+        with pytest.raises(NotImplementedError, match="ANYOLS_CUDA_KERNELS=0"):
+            export(*platforms)
+    monkeypatch.setenv("ANYOLS_CUDA_KERNELS", "0")
+    assert "dot_general" in export("cpu", "cuda").mlir_module()
+
+
+def test_an_old_jax_is_told_to_upgrade(monkeypatch):
+    monkeypatch.setattr(jax, "__version__", "0.7.2")
+    with pytest.raises(ImportError, match=r"JAX 0\.10 or later, but 0\.7\.2.*pip install"):
+        runpy.run_path(str(pathlib.Path(anyols.__file__).parent / "_backends/jax/__init__.py"))
 
 
 def test_large_batches_of_triangles_side_by_side_do_not_hang():

@@ -178,7 +178,7 @@ def test_kernel_inside_jit_vmap_and_grad(emulator, monkeypatch, rng):
     job = launch.Job(launch.gram, lambda X, *_: jax.numpy.full((5, 5), X.sum()), (5, 5), lambda sums: sums)
 
     def gram(*arguments):
-        return xla.call(job, arguments, lambda *_: contextlib.nullcontext(emulator))
+        return xla.call(job, arguments, job.twin, lambda *_: contextlib.nullcontext(emulator))
 
     with jax.default_device(jax.devices("cpu")[0]):
         found = jax.jit(jax.vmap(gram, (0, None, None, 0, None)))(X, y, w, x_shift, y_shift)
@@ -195,7 +195,7 @@ def test_whole_fits_through_the_kernels(emulator, monkeypatch, rng):
         return emulator.kernel(source, name)
 
     class Emulated(FusedPasses):
-        def has_kernels(self):
+        def has_kernels(self, like, dtype):
             return True
 
         def call_kernel(self, job, *arguments):

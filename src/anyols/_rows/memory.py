@@ -44,7 +44,7 @@ class ArrayRows:
     @property
     def fused(self) -> bool:
         """Whether the backend's passes read these rows in place."""
-        return self.index is None and self.ops.fuses(self.X, self.y)
+        return self.index is None and self.ops.fuses(self.X, self.y, self.dtype)
 
     @property
     def length(self) -> int:
@@ -176,7 +176,7 @@ class ArrayRows:
     ) -> T:
         """As `Rows.sweep`. Each block also holds `halo` rows on either side, which the index must supply."""
         ops, by_column = self.ops, through == "column_products"
-        fused = fusable and self.index is None and ops.fuses(self.X, self.y, gram_only=through == "gram")
+        fused = fusable and self.index is None and ops.fuses(self.X, self.y, self.dtype, through == "gram")
         # A block with few rows costs more in its p × p result than in its products.
         plan = self._plan(
             outputs, 2 * self.X.shape[-1] * (not by_column) + 2 * halo, self.length - 2 * halo, fused
@@ -185,7 +185,7 @@ class ArrayRows:
         if (
             through
             and self.index is None
-            and ops.fuses_columns(wide, thin.shape[-1] + 1)
+            and ops.fuses_columns(wide, thin.shape[-1] + 1, self.dtype)
             and not self.drop_missing
         ):
             plan = plan[0], plan[1] * max(1, wide.shape[-1] // (2 * thin.shape[-1] + 4))

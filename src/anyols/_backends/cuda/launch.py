@@ -1,7 +1,6 @@
 """Launch the kernels on arrays."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -37,10 +36,8 @@ class Job(NamedTuple):
     """The portable primitive, which equals `finish` of the kernel's result."""
     shape: tuple[int, ...]
     finish: Callable[[Array], Any]
-
-
-def enabled() -> bool:
-    return os.environ.get("ANYOLS_CUDA_KERNELS") != "0"
+    row_axes: tuple[int | None, ...] = (-2, -2, -1)
+    """Where the first arguments have the rows, over which the result is a sum."""
 
 
 def gram(device: Device, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Array:

@@ -1,14 +1,17 @@
 """Kernels inside JAX programs: CuPy launches them on XLA's buffers and XLA's stream."""
 
 import contextlib
+import functools
 import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 
-from anyols._backends.cuda import launch
+from anyols._backends.cuda import cards, launch, sources
 from anyols._backends.frames import Array
 from anyols._backends.trees import flatten, unflatten
 
@@ -22,10 +25,46 @@ class _Stream(NamedTuple):
         return 0, self.handle
 
 
-def available() -> bool:
-    return (
-        launch.enabled() and jax.default_backend() == "gpu" and importlib.util.find_spec("cupy") is not None
-    )
+def available(dtype: Any) -> bool:
+    """Whether the kernels serve JAX's GPUs, for work in `dtype`."""
+    return cards.enabled() and cards.suits(_capability(), dtype)
+
+
+@functools.cache
+def _capability() -> int:
+    """That of the first card. A running program cannot turn back, so a kernel is compiled now, as a trial."""
+    if importlib.util.find_spec("cupy") is None:
+        return cards.UNSUPPORTED
+    try:
+        import cupy
+
+        from anyols._backends.cupy import backend, support
+
+        with cupy.cuda.Device(jax.local_devices(backend="gpu")[0].local_hardware_id) as card:
+            if cards.suits(support.capability(card.id)):
+                trial = sources.sums("float64", "float64", 12, 1, "packed", sources.Sums(1, True, True))
+                backend.current_device().kernel(trial.source, trial.name).compile()
+            return support.capability(card.id)
+    except Exception as error:  # CuPy may be too old, lack its libraries, or be built for another CUDA
+        cards.report_failure(error)
+        return cards.UNSUPPORTED
+
+
+def _refuse_export(context: Any, value: Any) -> list[Any]:
+    if context.module_context.lowering_parameters.for_export:
+        raise NotImplementedError(
+            "jax.export cannot save the CUDA kernels of anyols, which call back into Python. Set the "
+            "environment variable ANYOLS_CUDA_KERNELS=0 before the first fit, to export library calls."
+        )
+    return [value]
+
+
+# The identity. Only when it is lowered does JAX tell whether a program is being exported.
+_not_exported = Primitive("anyols_not_exported")
+_not_exported.def_impl(lambda value: value)
+_not_exported.def_abstract_eval(lambda value: value)
+batching.defvectorized(_not_exported)
+mlir.register_lowering(_not_exported, _refuse_export)
 
 
 @contextlib.contextmanager
@@ -41,25 +80,34 @@ def _enter_cupy(context: Any, buffer: Any) -> Iterator[launch.Device]:
         yield current_device()
 
 
-def call(job: launch.Job, arguments: tuple[Any, ...], enter: Callable[..., Any] = _enter_cupy) -> Any:
-    """The kernel on CUDA. Its twin serves any other platform, and gives the derivatives."""
+def call(
+    job: launch.Job,
+    arguments: tuple[Any, ...],
+    elsewhere: Callable[..., Any],
+    enter: Callable[..., Any] = _enter_cupy,
+) -> Any:
+    """The kernel on CUDA, and `elsewhere` on any other platform. The twin gives the derivatives."""
     arrays, structure = flatten(arguments, jax.Array)
 
     def portable(*arrays: Array) -> Any:
         return job.twin(*unflatten(structure, iter(arrays)))
+
+    def off_cuda(*arrays: Array) -> Any:
+        return elsewhere(*unflatten(structure, iter(arrays)))
 
     def fill(context: Any, out: Any, *buffers: Any) -> None:
         with enter(context, out) as device:
             given = unflatten(structure, map(device.xp.asarray, buffers))
             device.xp.asarray(out)[...] = job.kernel(device, *given)
 
-    def fused(*arrays: Array) -> Any:
+    def fused(X: Array, *others: Array) -> Any:
+        arrays = _not_exported.bind(X), *others
         result = jax.ShapeDtypeStruct(job.shape, jax.dtypes.canonicalize_dtype(float))
         return job.finish(buffer_callback(fill, result, vmap_method="expand_dims")(*arrays))
 
     @jax.custom_jvp  # type: ignore[untyped-decorator]
     def either(*arrays: Array) -> Any:
-        return jax.lax.platform_dependent(*arrays, default=portable, **{PLATFORM: fused})
+        return jax.lax.platform_dependent(*arrays, default=off_cuda, **{PLATFORM: fused})
 
     @either.defjvp  # type: ignore[untyped-decorator]
     def _(primals: Any, tangents: Any) -> Any:

@@ -13,8 +13,9 @@ from cupyx.scipy.linalg import solve_triangular
 
 from anyols._backends.cuda import launch, sources
 from anyols._backends.cuda.fused import FusedPasses
-from anyols._backends.cupy import graphs, products, upload
+from anyols._backends.cupy import MAJOR_VERSION, graphs, products, upload
 from anyols._backends.cupy.staged import Namespace, Staged, plain, staged
+from anyols._backends.cupy.support import falls_back, kernels_run
 from anyols._backends.frames import Array
 from anyols._backends.portable import Backend, HostArray, storable
 from anyols._backends.trees import flatten, unflatten
@@ -56,7 +57,7 @@ class CuPyBackend(FusedPasses):
         return bool((condition if condition.size <= 2**12 else condition.any()).get().any())
 
     def run(self, function: Callable[..., T], /, *trees: Any, **constants: Any) -> T:
-        if not launch.enabled():
+        if not kernels_run():
             return function(*trees, **constants)
         arrays, structure = flatten((_STAGED, *trees[1:]) if trees[0] is self else trees, cupy.ndarray)
 
@@ -76,16 +77,18 @@ class CuPyBackend(FusedPasses):
     def batch_bytes(self, total: int, like: Array) -> int:
         return max(2**30, min(2**31, total // 16))
 
+    @falls_back
     def add_at(self, table: Array, ids: Array, values: Array) -> Array:
-        if launch.enabled():
+        if kernels_run():
             products.add_at(table.mT, ids, None, None, values.mT)
         else:
             cupy.add.at(table, (slice(None), ids), values)
         return table
 
+    @falls_back
     def max_at(self, table: Array, ids: Array, values: Array) -> Array:
         table = table.astype(np.int64)
-        if launch.enabled():
+        if kernels_run():
             products.raise_to(ids, values, table)
         else:  # CuPy has this for 32 bits only
             narrow = table.astype(np.int32)
@@ -93,15 +96,16 @@ class CuPyBackend(FusedPasses):
             table[...] = narrow
         return table
 
+    @falls_back
     def gather_and_sum(
         self, targets: Array, sources: Array, values: Array, dense: Array, count: int
     ) -> Array:
-        if not launch.enabled():
+        if not kernels_run():
             return super().gather_and_sum(targets, sources, values, dense, count)
         return products.add_at(self.full((count, dense.shape[1]), 0, dense), targets, sources, values, dense)
 
     def column_dot(self, a: Array, b: Array) -> Array:
-        return self.dot(a.mT, b.mT) if launch.enabled() else super().column_dot(a, b)
+        return self.dot(a.mT, b.mT) if kernels_run(a.dtype) else super().column_dot(a, b)
 
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
         if labels.dtype.kind in "iu" and labels.size:
@@ -119,11 +123,15 @@ class CuPyBackend(FusedPasses):
         _refuse_recording()
         return super().stable_order(keys)
 
+    @falls_back
     def row_flaws(self, block: Array) -> tuple[Array, Array]:
-        return products.row_flaws(block) if launch.enabled() and block.size else super().row_flaws(block)
+        if block.size and kernels_run(block.dtype):
+            return products.row_flaws(block)
+        return super().row_flaws(block)
 
+    @falls_back
     def centre(self, block: Array, shift: Array, weights: Array | None = None) -> Array:
-        if not launch.enabled() or (shift.itemsize == 4 and block.dtype.kind in "iu"):
+        if not kernels_run() or (shift.itemsize == 4 and block.dtype.kind in "iu"):
             return super().centre(block, shift, weights)
         by_row = abs(block.strides[-1]) <= abs(block.strides[-2])  # the result is stored as the block is
         operands = (block, shift[..., None, :]) if by_row else (block.mT, shift[..., None])
@@ -140,20 +148,27 @@ class CuPyBackend(FusedPasses):
         return a @ b.mT if a.dtype == np.float64 else super().cross(a, b)
 
     def total(self, a: Array) -> Array:
-        return self.dot(a, cupy.ones(1, a.dtype)) if launch.enabled() else a @ cupy.ones(a.shape[-1], a.dtype)
+        if kernels_run(a.dtype):
+            return self.dot(a, cupy.ones(1, a.dtype))
+        return a @ cupy.ones(a.shape[-1], a.dtype)
 
     def squares(self, a: Array) -> Array:
-        return self.dot(a, a) if launch.enabled() else super().squares(a)
+        return self.dot(a, a) if kernels_run(a.dtype) else super().squares(a)
 
+    @falls_back
     def dot(self, a: Array, b: Array) -> Array:
-        return self._own(products.inner(a, b)) if launch.enabled() else super().dot(a, b)
+        return self._own(products.inner(a, b)) if kernels_run(a.dtype) else super().dot(a, b)
 
-    def has_kernels(self) -> bool:
-        return launch.enabled()
+    def has_kernels(self, like: Array, dtype: Any) -> bool:
+        return kernels_run(dtype)
 
+    @falls_back
     def call_kernel(self, job: launch.Job, *arguments: Any) -> Any:
+        if not kernels_run():  # a kernel has failed since this pass was planned
+            return self.twin_by_blocks(job, *arguments)
         return job.finish(self._own(job.kernel(current_device(), *arguments)))
 
+    @falls_back
     def factor(self, gram: Array) -> tuple[Array, Array]:
         if not _kernel_takes(gram):
             return super().factor(gram)
@@ -171,12 +186,15 @@ class CuPyBackend(FusedPasses):
         error = cupy.abs(triangle.T @ gram @ triangle - self.eye(len(gram), gram)).max()
         return self.xp.where(error < 0.1, triangle, gram.dtype.type(np.nan))
 
+    @falls_back
     def invert_triangle(self, upper: Array) -> Array:
         if _kernel_takes(upper):
             inverse = launch.invert_triangle(current_device(), self.cast(upper, np.float64))
             return self.cast(self._own(inverse), upper.dtype)
         if upper.size == 0:
             return upper
+        if upper.ndim > 2 and MAJOR_VERSION < 14:  # its triangular solver takes no batches
+            return super().invert_triangle(upper)
         return self._own(
             solve_triangular(upper, cupy.broadcast_to(self.eye(upper.shape[-1], upper), upper.shape))
         )
@@ -188,7 +206,7 @@ class CuPyBackend(FusedPasses):
 
 
 def _kernel_takes(matrices: Array) -> bool:
-    return launch.enabled() and matrices.size > 0 and matrices.shape[-1] <= sources.MOST_COLUMNS
+    return kernels_run(matrices.dtype) and matrices.size > 0 and matrices.shape[-1] <= sources.MOST_COLUMNS
 
 
 def _refuse_recording() -> None:

@@ -6,14 +6,20 @@ from typing import Any
 import cupy
 
 from anyols._backends.cupy import products
+from anyols._backends.cupy.support import falls_back, kernels_run
 
 
 class Staged(cupy.ndarray):  # type: ignore[misc]
     def __matmul__(self, other: Any) -> Any:
-        return staged(products.matmul(self, other))
+        return _matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return staged(products.matmul(other, self))
+        return _matmul(other, self)
+
+
+@falls_back
+def _matmul(a: Any, b: Any) -> Any:
+    return staged(products.matmul(a, b) if kernels_run(a.dtype) else cupy.matmul(a, b))
 
 
 def staged(value: Any) -> Any:

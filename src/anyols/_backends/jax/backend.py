@@ -15,6 +15,7 @@ from anyols._backends.cuda.fused import FusedPasses
 from anyols._backends.frames import Array
 from anyols._backends.jax import mesh, triangles
 from anyols._backends.jax.loops import anchored, block_starts, compensated_sum, merge_stack
+from anyols._backends.jax.platforms import default_platform, on_platform_of, platform_of
 from anyols._backends.numpy.backend import NUMPY
 from anyols._backends.portable import BlockStep, HostArray, storable
 from anyols._backends.shards import Shards
@@ -31,7 +32,7 @@ class JaxBackend(FusedPasses):
     @contextlib.contextmanager
     def scope(self, like: Array) -> Iterator[None]:
         # By default, float32 products run in TF32 on GPUs and in bfloat16 on TPUs.
-        with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+        with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"), on_platform_of(like):
             yield
 
     def device(self, array: Array) -> Any:
@@ -44,7 +45,7 @@ class JaxBackend(FusedPasses):
         return jax.dtypes.canonicalize_dtype(f"{kind}64")
 
     def widened(self) -> contextlib.AbstractContextManager[Any]:
-        return super().widened() if jax.default_backend() == "tpu" else jax.enable_x64(True)
+        return super().widened() if default_platform() == "tpu" else jax.enable_x64(True)
 
     def shards(self, array: Array, axis: int) -> Shards | None:
         return mesh.shards_of(array, axis) if isinstance(array, jax.Array) and array.ndim >= -axis else None
@@ -58,7 +59,7 @@ class JaxBackend(FusedPasses):
         dtype = self.widest("int" if labels else "float", None) if narrowed else dtype
         host = host if isinstance(host, np.ndarray) else np.array(host, dtype).T
         # On the CPU, JAX would go on using the caller's buffer.
-        array = jax.device_put(np.array(host, dtype, copy=jax.default_backend() == "cpu" or None))
+        array = jax.device_put(np.array(host, dtype, copy=default_platform() == "cpu" or None))
         return array.block_until_ready
 
     def favoured_length(self, length: int) -> int:
@@ -107,10 +108,10 @@ class JaxBackend(FusedPasses):
         return lax.fori_loop(0, count, body, state)
 
     def block_bytes(self, total: int, like: Array) -> int:
-        return _CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else super().block_bytes(total, like)
+        return _CPU_BLOCK_BYTES if platform_of(like) == "cpu" else super().block_bytes(total, like)
 
     def batch_bytes(self, total: int, like: Array) -> int:
-        return 8 * _CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else super().batch_bytes(total, like)
+        return 8 * _CPU_BLOCK_BYTES if platform_of(like) == "cpu" else super().batch_bytes(total, like)
 
     def reduce_blocks(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
         if rows <= size:
@@ -147,16 +148,16 @@ class JaxBackend(FusedPasses):
         return table.at[ids].max(values)
 
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
-        if jax.default_backend() != "cpu":
+        if platform_of(labels) != "cpu":
             return super().unique_inverse(labels)
         levels, ids = NUMPY.unique_inverse(np.asarray(labels))  # the same memory, and nothing to compile
         return jnp.asarray(levels), jnp.asarray(ids)
 
-    def has_kernels(self) -> bool:
-        return xla.available()
+    def has_kernels(self, like: Array, dtype: Any) -> bool:
+        return platform_of(like) == "gpu" and xla.available(dtype)
 
     def call_kernel(self, job: launch.Job, *arguments: Any) -> Any:
-        return xla.call(job, arguments)
+        return xla.call(job, arguments, functools.partial(self.twin_by_blocks, job))
 
     def inverse_cholesky(self, gram: Array) -> Array:
         return triangles.inverse_cholesky(gram)
@@ -187,7 +188,7 @@ def _derivative(
 ) -> tuple[T, T]:
     inputs, result = primals
     # JAX calls this after the fit has returned, outside its scope.
-    with JAX.scope(None):
+    with JAX.scope(jax.tree.leaves(inputs)[0]):
         _, tangent = jax.jvp(lambda varied: JAX.run(formula, varied, result), (inputs,), (tangents[0],))
     return _with_derivative(formula, inputs, result), tangent
 

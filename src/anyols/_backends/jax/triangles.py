@@ -22,9 +22,13 @@ def _in_pieces(function: Callable[[Array], Array], change: Callable[[Array, Arra
     def mapped(matrices: Array) -> Array:
         q = matrices.shape[-1]
         size = max(1, _PIECE_WORK // max(1, q**3))
-        if matrices.size <= size * q * q or jax.default_backend() != "cpu":
+        if matrices.size <= size * q * q:
             return function(matrices)
-        return lax.map(function, matrices.reshape(-1, q, q), batch_size=size).reshape(matrices.shape)
+
+        def by_pieces(matrices: Array) -> Array:
+            return lax.map(function, matrices.reshape(-1, q, q), batch_size=size).reshape(matrices.shape)
+
+        return lax.platform_dependent(matrices, cpu=by_pieces, default=function)
 
     batched = jax.custom_batching.custom_vmap(mapped)
     batched.def_vmap(lambda _count, _axes, matrices: (batched(matrices), True))

@@ -60,12 +60,12 @@ class Backend(SmallMatrices):
         weighted = g * weights
         return self.cross(weighted, Z.mT), self.total(weighted * g)
 
-    def fuses_columns(self, G: Array, q: int) -> bool:
+    def fuses_columns(self, G: Array, q: int, dtype: Any = None) -> bool:
         """Whether `column_products` with q columns reads G in place, as `gram` then does as outcomes."""
         return False
 
-    def fuses(self, X: Array, y: Array, gram_only: bool = False) -> bool:
-        """Whether `gram` and the other passes read these arrays in place, with no need of small blocks."""
+    def fuses(self, X: Array, y: Array, dtype: Any = None, gram_only: bool = False) -> bool:
+        """Whether passes that work in `dtype` read these arrays in place, with no need of small blocks."""
         return False
 
     def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
