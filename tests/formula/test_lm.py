@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pytest
 from libraries import open_library
 from oracles import assert_close, assert_same_fit, r_cases, r_data
@@ -17,12 +16,6 @@ from anyols import Cluster, lm
 
 formulaic = pytest.importorskip("formulaic")
 N = 120
-
-
-@pytest.fixture(params=["pandas", "polars", "pyarrow"])
-def frame(request):
-    """A function that puts a pandas frame in each library."""
-    return {"pandas": lambda df: df, "polars": pl.from_pandas, "pyarrow": pa.Table.from_pandas}[request.param]
 
 
 @pytest.fixture
@@ -207,8 +200,8 @@ def test_clear_errors(frame, df, rng):
         "outcome g is not numeric": lambda: lm("g ~ x", data),
         "only the level 'a'": lambda: lm("y ~ g", frame(df.assign(g="a"))),
         "names 'xx'": lambda: lm("y ~ . - xx", data),
-        "arithmetic before the ~": lambda: lm("y - x ~ z", data),
-        r"write \*\* in place": lambda: lm("y ~ I(x^2)", data),
+        "arithmetic before the ~": lambda: lm("y + 1 ~ z", data),
+        r"write \*\* in place": lambda: lm("y ~ I(2^x)", data),
         "not of the form": lambda: lm("x + z", data),
         "cannot be read": lambda: lm("y ~ x +* (", data),
         "indexes of data and weights differ": lambda: lm("y ~ x", df, weights=df.w[::-1]),
@@ -224,17 +217,6 @@ def test_a_missing_extra_gives_the_command(monkeypatch, df):
     monkeypatch.setitem(sys.modules, "narwhals", None)
     with pytest.raises(ImportError, match=r'pip install "anyols\[formula\]"'):
         lm("y ~ x", df)
-
-
-@pytest.fixture(params=["parquet", "dask"])
-def in_chunks(request, tmp_path):
-    def convert(df):
-        if request.param == "dask":
-            return pytest.importorskip("dask.dataframe").from_pandas(df, npartitions=6)
-        ds.write_dataset(pa.Table.from_pandas(df), tmp_path, format="parquet", max_rows_per_group=20)
-        return ds.dataset(tmp_path)
-
-    return convert
 
 
 def test_levels_are_settled_over_all_chunks(in_chunks, df):

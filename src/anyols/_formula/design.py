@@ -8,88 +8,29 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from anyols._formula.evaluation import Categories, Evaluator, Numbers
+from anyols._formula.evaluation import Numbers
+from anyols._formula.expression import Expression, Product
+from anyols._formula.functions import Categories
 from anyols._formula.levels import Coding, Numbered, Seen
-from anyols._formula.parsing import Expression, Parsed, codings
-from anyols._formula.table import Columns, as_numbers
+from anyols._formula.margins import layout
+from anyols._formula.parsing import Parsed
+from anyols._formula.survey import Survey
+from anyols._formula.terms import check_size
+from anyols._formula.text import warn_of_two_spellings
+from anyols._formula.values import Values
 from anyols._inputs.host import LazyMatrix, from_columns
-from anyols._inputs.problem import check_columns
+
+Block = Sequence[tuple[Expression, np.ndarray | None]]
+"""The factors of some columns, with the coding of those that have levels."""
 
 
-class Survey(NamedTuple):
-    """What a design depends on in some rows: the names of numeric factors, and the levels of others."""
+class UnusedBaseline(NamedTuple):
+    """A factor that was given a baseline or contrasts, but has all its levels in an interaction."""
 
-    factors: dict[Expression, tuple[str, ...] | Seen]
-    rows: int
-
-    def joined(self, other: "Survey") -> "Survey":
-        if not (self.rows and other.rows):
-            return self if self.rows else other
-        factors = {}
-        for expression, mine in self.factors.items():
-            theirs = other.factors[expression]
-            if isinstance(mine, Seen) and isinstance(theirs, Seen):
-                mine = mine.joined(theirs, expression.text)
-            elif mine != theirs:
-                raise TypeError(
-                    f"{expression.text} is numeric in some chunks and not in others. Give it one type."
-                )
-            factors[expression] = mine
-        return Survey(factors, self.rows + other.rows)
-
-
-class Values:
-    """The factors of a formula on one table. `others` are the weights and labels that go with its rows."""
-
-    def __init__(self, parsed: Parsed, evaluator: Evaluator, table: Columns, outcomes: bool) -> None:
-        self.length, self.factors = table.length, dict[Expression, Numbers | Numbered]()
-        for expression in parsed.regressors:
-            value = evaluator.evaluate(expression, table)
-            self.factors[expression] = (
-                value if isinstance(value, Numbers) else Numbered.of(value, expression.text)
-            )
-        self.outcomes: dict[str, np.ndarray] = {}
-        for expression in parsed.outcomes * outcomes:
-            value = evaluator.evaluate(expression, table)
-            if isinstance(value, Categories) and value.logical:
-                value = Numbers({expression.text: np.asarray(as_numbers(value.values))})
-            if not isinstance(value, Numbers):
-                raise TypeError(f"The outcome {expression.text} is not numeric. Convert it to numbers.")
-            self.outcomes |= value.columns
-        self.absent: list[np.ndarray] = []
-
-    def require(self, column: Any, nonzero: bool = False) -> None:
-        """Rows are not in use where `column` is missing, or is zero when it should not be."""
-        if np.shape(column) == (self.length,):  # any other shape is reported later
-            self.absent.append(np.asarray(pd.isna(column)) | (nonzero and as_numbers(column) == 0))
-
-    @functools.cached_property
-    def used(self) -> np.ndarray:
-        missing = np.zeros(self.length, bool)
-        if self.outcomes:
-            missing |= functools.reduce(np.logical_and, map(np.isnan, self.outcomes.values()))
-        for value in self.factors.values():
-            for flaw in (
-                [value.ids < 0] if isinstance(value, Numbered) else map(np.isnan, value.columns.values())
-            ):
-                missing |= flaw
-        return ~functools.reduce(np.logical_or, self.absent, missing)
-
-    def survey(self) -> Survey:
-        factors: dict[Expression, Any] = {
-            expression: tuple(value.columns)
-            if isinstance(value, Numbers)
-            else Seen(frozenset(value.present(self.used)), value.factor).checked(expression.text)
-            for expression, value in self.factors.items()
-        }
-        levelled = any(isinstance(value, Numbered) for value in self.factors.values())
-        return Survey(factors, int(self.used.sum()) if levelled else self.length)
-
-    def y(self) -> Any:
-        columns = list(self.outcomes.values())
-        return columns[0] if len(columns) == 1 else from_columns(columns)
+    factor: Expression
+    term: Product
+    last_column: int
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -97,30 +38,49 @@ class Design:
     """The columns of X, settled once for every table."""
 
     names: tuple[str, ...]
-    products: Sequence[Sequence[tuple[Expression, np.ndarray | None]]]
-    """The factors of each block of columns, with the coding of those that have levels."""
+    products: Sequence[Block]
     codings: dict[Expression, Coding]
+    numeric: dict[Expression, tuple[str, ...]]
+    """The names of the columns of the other factors."""
+    unused_baselines: Sequence[UnusedBaseline]
 
     @classmethod
-    def of(cls, parsed: Parsed, survey: Survey) -> "Design":
+    def of(cls, parsed: Parsed, survey: Survey, values: Values | None = None) -> "Design":
+        """`values` are those of all the rows, where they are in memory."""
         seen = {factor: value for factor, value in survey.factors.items() if isinstance(value, Seen)}
+        numeric = {factor: names for factor, names in survey.factors.items() if not isinstance(names, Seen)}
         if seen and not survey.rows:
             raise ValueError(
                 "No rows are left to fit: every row of data has a missing value or a weight of zero."
             )
-        coded = {factor: Coding.of(value, factor.text) for factor, value in seen.items()}
+        coded = {}
+        for factor, value in seen.items():
+            value.check(factor.text, values.factors[factor] if values else None)  # type: ignore[arg-type]
+            coded[factor] = Coding.of(value, survey.labels[factor], factor.text)
+            warn_of_two_spellings(coded[factor].levels, factor.text)
         spanning = frozenset(factor for factor, coding in coded.items() if coding.spans_intercept)
+        plain = {factor for factor, coding in coded.items() if not coding.is_custom}
         columns: Any = functools.cache(
-            lambda f, reduced: coded[f].columns(reduced) if f in coded else (survey.factors[f], None)
+            lambda f, reduced: coded[f].columns(reduced) if f in coded else (numeric[f], None)
         )
-        layout = codings(parsed, spanning)
-        check_columns(
-            sum(math.prod(len(columns(*part)[0]) for part in term) for term in layout), "The formula"
-        )
+        blocks, count, unused = layout(parsed, spanning, survey.absorbed(parsed)), 0, []
+        for block in blocks:
+            # A bound that needs no coding matrices, which are large for large factors.
+            check_size(math.prod(len(coded[f].levels) - 1 for f, _ in block if f in plain))
+            count += math.prod(len(columns(*part)[0]) for part in block)
+            check_size(count)
+            term = tuple(part.factor for part in block)
+            full = (f for f, reduced in block if f in spanning and not reduced and len(term) > 1)
+            unused += [UnusedBaseline(f, term, count - 1) for f in full if seen[f].factor.has_chosen_coding]
         # As in R, the first factor of an interaction varies fastest.
-        labels = (itertools.product(*(columns(*part)[0] for part in reversed(term))) for term in layout)
+        labels = (itertools.product(*(columns(*part)[0] for part in reversed(block))) for block in blocks)
         names = tuple(":".join(reversed(label)) for label in itertools.chain.from_iterable(labels))
-        return cls(names, [[(part[0], columns(*part)[1]) for part in term] for term in layout], coded)
+        products = [[(part.factor, columns(*part)[1]) for part in block] for block in blocks]
+        return cls(names, products, coded, numeric, unused)
+
+    def blocks_of(self, levelled: Product) -> list[Block]:
+        """The blocks whose factors with levels are just these."""
+        return [b for b in self.products if {f for f, coding in b if coding is not None} == set(levelled)]
 
     def matrix(self, values: Values) -> Any:
         sources: dict[Expression, Any] = {}
@@ -139,6 +99,11 @@ class Design:
                 )
             elif isinstance(value, Numbered):
                 sources[factor] = self.codings[factor].positions(value, values.used)
+            elif tuple(value.columns) != self.numeric[factor]:
+                raise ValueError(
+                    f"{factor.text} gives other columns here than in the fit. For dummies, write C(); or add "
+                    "its columns to the data."
+                )
             else:
                 sources[factor] = list(value.columns.values())
         if not self.names:
@@ -174,9 +139,7 @@ class Design:
         return out.T
 
 
-def _precisions(
-    term: Sequence[tuple[Expression, np.ndarray | None]], sources: dict[Expression, Any]
-) -> list[Any]:
+def _precisions(term: Block, sources: dict[Expression, Any]) -> list[Any]:
     """The narrowest type behind each column of a product."""
     count = math.prod(len(sources[factor] if coding is None else coding) for factor, coding in term)
     types = [column.dtype for factor, coding in term if coding is None for column in sources[factor]]

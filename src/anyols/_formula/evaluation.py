@@ -4,6 +4,7 @@ import builtins
 import copy
 import functools
 import importlib
+import re
 import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,32 +12,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from formulaic.materializers.types import FactorValues
-from formulaic.transforms import TRANSFORMS
 from formulaic.utils.cast import as_columns
-from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
 
-from anyols._formula.parsing import Expression, Parsed, alias, unalias, unknown_column
+from anyols._formula import arithmetic
+from anyols._formula.expression import Expression, replace_outside_strings, unalias, unknown_column
+from anyols._formula.functions import CONTRASTS, FUNCTIONS, VALUES, Categories
+from anyols._formula.habits import undefined_function
+from anyols._formula.parsing import Parsed
+from anyols._formula.precedence import for_columns
 from anyols._formula.rewriting import rewrite
-from anyols._formula.table import Column, Columns, as_column, as_numbers
+from anyols._formula.table import Column, Columns, as_column, as_numbers, is_text
+from anyols._formula.text import refuse_column_of_numbers_as_text
 
-_CONTRASTS = {"Treatment", "Sum", "Helmert", "Poly", "Diff", "contr"}
-_PROBE_ROWS = 50
-_SCALARS = int | float | str | np.generic | pd.Timestamp | pd.Timedelta
+_SCALARS = int | float | str | np.generic | pd.Timestamp | pd.Timedelta | pd.Period
 
 
 class Numbers(NamedTuple):
     columns: dict[str, np.ndarray]
-
-
-class Categories(NamedTuple):
-    """A factor's values, and what `C()` was told."""
-
-    values: Any
-    contrasts: Any = None
-    levels: Any = None
-    spans_intercept: bool = True
-    declared: bool = True
-    logical: bool = False
 
 
 class _Module(NamedTuple):
@@ -51,42 +43,62 @@ class Evaluator:
     def __init__(
         self, parsed: Parsed, columns: Mapping[str, Any], length: int | None, caller: Mapping[str, Any]
     ) -> None:
-        self.columns: dict[Expression, list[str]] = {}
-        self._variables: dict[str, Any] = {}
-        self._state: dict[Expression, dict[Any, Any]] = {}
+        self.columns: dict[Expression, dict[str, str]] = {}
+        """The names of the columns that each expression uses, by their identifiers."""
+        self._borrowed: dict[tuple[str, bool], Any] = {}
+        self._state: dict[Expression, dict[int, Any]] = {}
         for name in parsed.mentioned:
             if name not in columns:
                 raise unknown_column(name, "The formula", columns)
         for expression in parsed.expressions:
-            self.columns[expression] = [
-                n for n in expression.names if n in columns and n not in expression.called
-            ]
-            for name in expression.names:
-                called = name in expression.called
-                if name in self.columns[expression]:
+            used = self.columns[expression] = {i: n for i, n in expression.operands.items() if n in columns}
+            for identifier, name in expression.names.items():
+                if identifier in used:
                     continue
+                called = not expression.lookup and identifier in expression.called
+                if expression.lookup:
+                    raise unknown_column(name, "The formula", columns)
                 if name in caller and _may_borrow(caller[name], name, called, length):
-                    self._variables[name] = _kept(caller[name])
-                elif name not in _BUILT_IN and name not in ("int", "float", "str", "bool"):
-                    if not called:
-                        raise unknown_column(name, "The formula", columns)
-                    if not hasattr(builtins, name):
-                        raise ValueError(
-                            f"The formula calls {name}(), which is not defined. Define or import it."
-                        )
+                    self._borrowed[name, called] = _kept(caller[name])
+                elif called and name not in FUNCTIONS and not hasattr(builtins, name):
+                    raise undefined_function(name, expression, parsed.outcomes[0])
+                elif not called and name not in VALUES:
+                    raise unknown_column(_with_dots(name, expression), "The formula", columns)
 
-    def variable(self, name: str) -> Any:
-        value = (
-            self._variables[name]
-            if name in self._variables
-            else _BUILT_IN.get(name, getattr(builtins, name, None))
-        )
+    def variable(self, identifier: str, expression: Expression) -> Any:
+        """What a name that is not a column stands for."""
+        name, called = unalias(identifier), identifier in expression.called
+        if (name, called) not in self._borrowed:
+            return (FUNCTIONS if called else VALUES).get(name, getattr(builtins, name, None))
+        value = self._borrowed[name, called]
         return importlib.import_module(value.name) if isinstance(value, _Module) else value
 
     def evaluate(self, expression: Expression, table: Columns) -> Numbers | Categories:
+        """The expression as a regressor."""
+        text, value = expression.text, self.columns_of(expression, table)
+        if isinstance(value, Categories):
+            return value
+        if text not in value:
+            columns = {name: as_numbers(part) for name, part in value.items()}
+            if any(column is None for column in columns.values()):
+                raise TypeError(f"{text} gives several columns that are not all numbers. Make each a term.")
+            return Numbers(columns)  # type: ignore[arg-type]
+        values = value[text]
+        if values.dtype.kind == "c":
+            raise TypeError(f"{text} holds complex numbers. Fit the real and imaginary parts separately.")
+        if values.dtype.kind == "b":
+            return Categories(values, levels=[0, 1], logical=True)
+        if (numbers := as_numbers(values)) is not None:
+            return Numbers({text: numbers})
+        # Text that the formula has made from other types, as by x.astype(str), is meant as labels.
+        from_text = any(is_text(table.column(name)) for name in self.columns[expression].values())
+        return Categories(values, declared=not (from_text and is_text(values)))
+
+    def columns_of(self, expression: Expression, table: Columns) -> dict[str, Column] | Categories:
+        """The columns of its value by name, in their own types; or the result of `C()`."""
         text = expression.text
         if expression.lookup:
-            return _classified(table.column(text), text)
+            return {text: table.column(text)}
         value, missing = self._run(expression, table)
         tidied = functools.partial(_tidied, text=text, index=table.index, missing=missing)
         if isinstance(value, Categories):
@@ -95,56 +107,76 @@ class Evaluator:
             raise ValueError(f"{text} has an encoding of its own, which is not supported. Use C().")
         parts = as_columns(value)
         if not isinstance(parts, dict):
-            return _classified(tidied(parts), text)
-        named = {f"{text}[{key}]": part for key, part in parts.items() if not str(key).startswith("__")}
-        columns = {name: as_numbers(tidied(part)) for name, part in named.items()}
-        if any(column is None for column in columns.values()):
-            raise TypeError(f"{text} gives several columns that are not all numbers. Make each a term.")
-        return Numbers(columns)  # type: ignore[arg-type]
-
-    def depends_on_other_rows(self, expression: Expression, table: Columns) -> bool:
-        """Whether the last rows of `table` get other values when they are evaluated alone."""
-        count = min(_PROBE_ROWS, table.length // 2)
-        try:
-            whole, alone = (self.evaluate(expression, rows) for rows in (table, table.tail(count)))
-        except ValueError:
-            return True
-        pairs = zip(
-            *(v.columns.values() if isinstance(v, Numbers) else [v.values] for v in (whole, alone)),
-            strict=False,
-        )
-        return not all(_same(np.asarray(a)[table.length - count :], np.asarray(b)) for a, b in pairs)
+            return {text: tidied(parts)}
+        return {
+            f"{text}[{key}]": tidied(part) for key, part in parts.items() if not str(key).startswith("__")
+        }
 
     def _run(self, expression: Expression, table: Columns) -> tuple[Any, np.ndarray]:
         """The value, and the rows in which it is missing whatever it holds."""
-        used, missing = self.columns[expression], np.zeros(table.length, bool)
-        code, watched = rewrite(expression.tree, list(map(alias, used)))
+        used = self.columns[expression]
+        code, watched = rewrite(expression.tree, used)
         # What is learnt on the first table is kept, and later tables cannot change it.
-        state = copy.deepcopy(self._state.get(expression, {}))
-
-        def watch(value: Any) -> Any:
-            if np.shape(value) == missing.shape:
-                missing[np.asarray(pd.isna(value))] = True
-            return value
-
-        def learnt(place: int, value: Any) -> Any:
-            return state.setdefault(place, value) if isinstance(value, _SCALARS) else value
-
-        names = {"_number": _number, "_watch": watch, "_learnt": learnt}
-        for name in expression.names:
-            value = table.operand(name) if name in used else self.variable(name)
-            if alias(name) in watched:
-                value = watch(value).fillna(False).astype(bool) if value.dtype.kind == "b" else watch(value)
-            names[alias(name)] = value
+        run = _Run(table.length, copy.deepcopy(self._state.get(expression, {})))
+        names = run.helpers()
+        for identifier, name in expression.names.items():
+            value = table.operand(name) if identifier in used else self.variable(identifier, expression)
+            names[identifier] = run.watch(value) if identifier in watched else value
         try:
             with np.errstate(all="ignore"):
-                value = stateful_eval(code, names, {}, state, None)
+                value = eval(code, names)
         except Exception as error:
-            hint = " For a power, write ** in place of ^." * ("^" in code)
-            reason = f"{type(error).__name__}: {unalias(str(error))}"
-            raise ValueError(f"{expression.text} cannot be evaluated: {reason}{hint}") from error
-        self._state.setdefault(expression, state)
-        return value, missing
+            for name in used.values():
+                refuse_column_of_numbers_as_text(table.column(name), name)
+            raise ValueError(_failure(expression, error)) from error
+        self._state.setdefault(expression, run.state)
+        return value, run.missing
+
+
+class _Run:
+    """One evaluation of rewritten code."""
+
+    def __init__(self, length: int, state: dict[int, Any]) -> None:
+        self.missing, self.state = np.zeros(length, bool), state
+
+    def helpers(self) -> dict[str, Any]:
+        return {
+            "_operators": arithmetic.OPERATORS,
+            "_logic": arithmetic.logic,
+            "_watch": self.watch,
+            "_keep": lambda value: value,
+            "_call": self.call,
+        }
+
+    def watch(self, value: Any) -> Any:
+        if np.shape(value) != self.missing.shape:
+            return value
+        self.missing |= np.asarray(pd.isna(value))
+        nullable = isinstance(getattr(value, "dtype", None), pd.BooleanDtype)
+        return value.fillna(False).astype(bool) if nullable else value
+
+    def call(self, place: int | None, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        if place is None:
+            return arithmetic.call(function, *arguments, **options)
+        if getattr(function, "__is_stateful_transform__", False):
+            return function(*arguments, _state=self.state.setdefault(place, {}), **options)
+        if place in self.state:
+            return self.state[place]
+        value = arithmetic.call(function, *arguments, **options)
+        if isinstance(value, _SCALARS):
+            self.state[place] = value
+        return value
+
+
+def _failure(expression: Expression, error: Exception) -> str:
+    reason = unalias(str(error))
+    if "truth value" in reason:
+        meant = for_columns(replace_outside_strings(r"\^", "**", expression.code))
+        if "ambiguous" in reason:
+            reason = "and, or, not, if, in and chains of comparisons take single values, not columns."
+        reason += f" Write {meant}." * (meant != expression.text)
+    kind = f"{type(error).__name__}: " * (type(error) is not ValueError)
+    return f"{expression.text} cannot be evaluated: {kind}{reason}"
 
 
 def _tidied(value: Any, text: str, index: Any, missing: np.ndarray) -> Column:
@@ -160,71 +192,27 @@ def _tidied(value: Any, text: str, index: Any, missing: np.ndarray) -> Column:
     return as_column(series, text)
 
 
-def _classified(values: Column, name: str) -> Numbers | Categories:
-    if values.dtype.kind == "c":
-        raise TypeError(f"{name} holds complex numbers. Fit the real and imaginary parts separately.")
-    if values.dtype.kind == "b":
-        return Categories(values, levels=[0, 1], logical=True)
-    numbers = as_numbers(values)
-    return Categories(values, declared=False) if numbers is None else Numbers({name: numbers})
-
-
-def _number(value: Any) -> Any:
-    return value.astype(float) if getattr(getattr(value, "dtype", None), "kind", "") == "b" else value
-
-
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    if a.dtype.kind == b.dtype.kind == "f":
-        return np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
-    known = ~pd.isna(a)
-    return bool((known != pd.isna(b)).all() and (a[known] == b[known]).all())
+def _with_dots(name: str, expression: Expression) -> str:
+    """A name with the words that follow it, since pop.dens is more likely a column than an attribute."""
+    found = re.search(rf"(?<![\w.]){re.escape(name)}(\.\w+\b(?!\())+", expression.text)
+    return found[0] if found else name
 
 
 def _may_borrow(value: Any, name: str, called: bool, length: int | None) -> bool:
     """Whether a variable of the caller's is what the formula means."""
-    if name in _BUILT_IN:
+    if name in (FUNCTIONS if called else VALUES):
         # Those libraries have functions of the same names, which forget their state or take one number.
-        namesake = (getattr(value, "__module__", None) or "").partition(".")[0] in (
-            "patsy",
-            "sklearn",
-            "math",
-        )
-        if namesake or name in _CONTRASTS or (called and not callable(value)):
+        library = (getattr(value, "__module__", None) or "").partition(".")[0]
+        if library in ("patsy", "sklearn", "math", "statistics") or value is np.log or name in CONTRASTS:
             return False
     if callable(value) or isinstance(value, types.ModuleType):
         return True
     # A column outside the table could not follow the rows to a new one.
     size = len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else 0
-    return not (size > 1000 or (size > 0 and size == length) or hasattr(value, "iloc"))
+    return not (called or size > 1000 or (size > 0 and size == length) or hasattr(value, "iloc"))
 
 
 def _kept(value: Any) -> Any:
     if isinstance(value, types.ModuleType):
         return _Module(value.__name__)
     return value if callable(value) else copy.deepcopy(value)
-
-
-def _categorical(
-    data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True
-) -> Categories:
-    return Categories(data, contrasts, levels, spans_intercept)
-
-
-def _on_numbers(transform: Any, skip_nulls: bool) -> Any:
-    """formulaic would take dates as their raw ticks, and its means are NaN if any value is."""
-
-    @stateful_transform  # type: ignore[untyped-decorator]
-    def learnt(data: Any, *arguments: Any, _state: Any = None, **options: Any) -> Any:
-        numbers = as_numbers(as_column(data, "data")) if isinstance(data, pd.Series) else data
-        data = np.asarray(data if numbers is None else numbers, float)
-        if skip_nulls and not _state:
-            complete = np.isfinite(data).all(axis=tuple(range(1, data.ndim)))
-            transform(data[complete], *arguments, _state=_state, **options)
-        return transform(data, *arguments, _state=_state, **options)
-
-    return learnt
-
-
-_BUILT_IN: dict[str, Any] = TRANSFORMS | {"C": _categorical, "factor": _categorical, "sqrt": np.sqrt}
-_BUILT_IN |= {name: _on_numbers(TRANSFORMS[name], True) for name in ("center", "scale", "standardize")}
-_BUILT_IN |= {name: _on_numbers(TRANSFORMS[name], False) for name in ("poly", "bs", "cc", "cr", "cs")}

@@ -5,7 +5,9 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from anyols._backends import backend_named, is_cudf, is_dask
+import numpy as np
+
+from anyols._backends import backend_named, backend_of, is_cudf, is_dask
 from anyols._backends.trees import merge_pairwise
 from anyols._chunks.chunked_rows import check_covariance, fit_source
 from anyols._chunks.dask_rows import DaskSource
@@ -13,13 +15,19 @@ from anyols._chunks.ols_chunks import stream
 from anyols._chunks.reading import Chunk
 from anyols._covariance import Covariance
 from anyols._fitting import fit_arrays
-from anyols._formula.design import Design, Survey
+from anyols._formula.deficiency import warn_of_empty_cells, warn_of_unused_baselines
+from anyols._formula.design import Design
 from anyols._formula.evaluation import Evaluator
+from anyols._formula.expression import product_text, unknown_column
 from anyols._formula.levels import Seen
-from anyols._formula.parsing import parse, unknown_column
-from anyols._formula.recipe import Recipe, labels_of, weights_of
+from anyols._formula.other_rows import depends_on_other_rows, fingerprint, units_among_dummies
+from anyols._formula.parsing import parse
+from anyols._formula.recipe import Recipe, labels_of, labels_on_host, name_of, panel_labels, weights_of
 from anyols._formula.row_wise import is_row_wise
-from anyols._formula.table import Columns
+from anyols._formula.survey import Survey
+from anyols._formula.table import Columns, from_cudf
+from anyols._formula.text import check_spelling_of_column
+from anyols._formula.values import Values
 from anyols._inputs.host import check_indexes
 from anyols._inputs.lazy import row_chunks
 from anyols._inputs.options import Options
@@ -59,27 +67,63 @@ def fit_formula(data: Any, request: Request) -> Fit:
     table = Columns(data)
     if table.length == 0:
         raise ValueError("data has no rows to fit. Pass at least one.")
+    request = request._replace(
+        weights=from_cudf(request.weights),
+        by=from_cudf(request.by),
+        covariance=request.covariance.relabelled(from_cudf),
+    )
     labels = request.covariance.columns()
     check_indexes(data=table.native, weights=unwrap(request.weights)[0], by=request.by, **labels)
     recipe = request.recipe(table, table.length)
-    values = recipe.values(table)
-    design = Design.of(recipe.parsed, values.survey())
+    effects = recipe.effects(table)
+    values = _values_to_fit(recipe, table, effects)
+    recipe = _with_fingerprints(recipe, table)
+    if recipe.fingerprints:
+        _check_lags(recipe, request, table, effects or [], values)
+    for where, given in {"by": request.by, **labels}.items():
+        check_spelling_of_column(labels_of(table, given, where), name_of(given, where))
+    survey = Survey.of(recipe.parsed, values, effects or [])
+    design = Design.of(recipe.parsed, survey, values)
+    has_empty_cells = warn_of_empty_cells(design, survey)
     weights, by = weights_of(table, request.weights), labels_of(table, request.by, "by")
     fit = fit_arrays(
-        Data(design.matrix(values), values.y(), weights, by, recipe.effects(table)),
+        Data(design.matrix(values), values.y(), weights, by, effects),
         recipe.covariance(table, request.covariance),
         request.options_for(recipe, design),
         request.drop_singletons,
         target,
     )
-    doubtful = (e for e in recipe.parsed.expressions if not is_row_wise(e, recipe.evaluator))
-    relative = tuple(e.text for e in doubtful if recipe.evaluator.depends_on_other_rows(e, table))
-    recipe = dataclasses.replace(recipe.settled(design), relative=relative, rows=table.length)
-    return _with_recipe(fit, recipe, tuple(values.outcomes))
+    return _finished(fit, recipe.settled(design, table), tuple(values.outcomes), has_empty_cells)
 
 
-def _with_recipe(fit: Fit, recipe: Recipe, outcomes: tuple[str, ...]) -> Fit:
-    effects = tuple(":".join(factor.text for factor in term) for term in recipe.parsed.effects)
+def _values_to_fit(recipe: Recipe, table: Columns, effects: list[Any] | None = None) -> Values:
+    values = recipe.values(table, effects=effects)
+    values.refuse_vanished_powers(recipe.parsed)
+    return values
+
+
+def _with_fingerprints(recipe: Recipe, table: Columns) -> Recipe:
+    evaluator = recipe.evaluator
+    relative = (e for e in recipe.parsed.expressions if depends_on_other_rows(e, evaluator, table))
+    return dataclasses.replace(recipe, fingerprints={e: fingerprint(e, evaluator, table) for e in relative})
+
+
+def _check_lags(recipe: Recipe, request: Request, table: Columns, effects: list[Any], values: Values) -> None:
+    """Whatever groups the rows shows that they are a panel."""
+    groups = dict(zip(map(product_text, recipe.parsed.effects), effects, strict=True))
+    groups |= panel_labels(table, request.covariance)
+    if request.by is not None:
+        groups[name_of(request.by, "by")] = labels_on_host(table, request.by, "by")
+    recipe.refuse_across_units(table, groups or units_among_dummies(values, recipe.evaluator, table))
+
+
+def _finished(fit: Fit, recipe: Recipe, outcomes: tuple[str, ...], has_empty_cells: bool) -> Fit:
+    design = recipe.design
+    assert design is not None
+    if design.unused_baselines and not has_empty_cells:
+        coef = backend_of(fit.coef).to_host(fit.coef)[..., -len(design.names) :]
+        warn_of_unused_baselines(design, np.isnan(coef).reshape(-1, len(design.names)).all(axis=0))
+    effects = tuple(map(product_text, recipe.parsed.effects))
     model = fit._model._replace(formula=recipe, outcomes=outcomes, effect_names=effects)
     return dataclasses.replace(fit, _model=model)
 
@@ -100,14 +144,15 @@ def _fit_in_chunks(data: Any, request: Request) -> Fit:
         ).to_batches()
 
     blank = recipe.values(empty)
-    survey = blank.survey()
+    survey = Survey.of(recipe.parsed, blank)
     if any(isinstance(value, Seen) for value in survey.factors.values()):
         if chunks:
             survey = chunks.reduce(lambda _, parts: _survey(recipe, parts["data"]), Survey.joined)
         else:
             survey = merge_pairwise(Survey.joined, (_survey(recipe, batch) for batch in batches())) or survey
     design = Design.of(recipe.parsed, survey)
-    recipe, options = recipe.settled(design), request.options_for(recipe, design)
+    has_empty_cells = warn_of_empty_cells(design, survey)
+    recipe, options = recipe.settled(design, empty), request.options_for(recipe, design)
     if chunks:
         as_chunk = functools.partial(_dask_chunk, recipe)
         source: Any = DaskSource(chunks, as_chunk, options, bool(recipe.labels), request.backend)
@@ -116,7 +161,8 @@ def _fit_in_chunks(data: Any, request: Request) -> Fit:
         source = stream(
             lambda: map(read, batches()), request.covariance, options, request.backend, request.progress
         )
-    return _with_recipe(fit_source(source, request.covariance, options), recipe, tuple(blank.outcomes))
+    fit = fit_source(source, request.covariance, options)
+    return _finished(fit, recipe, tuple(blank.outcomes), has_empty_cells)
 
 
 def _check_chunkable(recipe: Recipe, request: Request, table: Columns) -> None:
@@ -142,13 +188,13 @@ def _check_chunkable(recipe: Recipe, request: Request, table: Columns) -> None:
 
 
 def _survey(recipe: Recipe, data: Any) -> Survey:
-    return recipe.values(Columns(data)).survey()
+    return Survey.of(recipe.parsed, recipe.values(Columns(data)))
 
 
 def _chunk(recipe: Recipe, data: Any) -> Chunk:
     table, design = Columns(data), recipe.design
     assert design is not None
-    values, clusters = recipe.values(table), tuple(table.column(name) for name in recipe.labels)
+    values, clusters = _values_to_fit(recipe, table), tuple(table.column(name) for name in recipe.labels)
     return Chunk(design.matrix(values), values.y(), weights_of(table, recipe.weights), clusters)
 
 

@@ -8,16 +8,22 @@ import numpy as np
 import pandas as pd
 
 from anyols._backends import backend_of, is_device_array
-from anyols._covariance import Covariance
-from anyols._formula.design import Design, Values
+from anyols._covariance import Covariance, NeweyWest
+from anyols._formula.design import Design
+from anyols._formula.effects import effect_labels
 from anyols._formula.evaluation import Evaluator, Numbers
-from anyols._formula.parsing import Parsed, Product
-from anyols._formula.table import Columns
+from anyols._formula.expression import Expression
+from anyols._formula.other_rows import fingerprint, refuse_across_units
+from anyols._formula.parsing import Parsed
+from anyols._formula.table import Columns, as_table, from_cudf
+from anyols._formula.values import Values
 from anyols._inputs.host import check_indexes, column_labels, read_numbers
 from anyols._inputs.labels import Codes, host_labels
 from anyols._inputs.weights import Frequency, unwrap
 from anyols._results.model import Data
 from anyols._status import InferenceWarning, warn
+
+_TIMES = {"dates", "durations"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,9 +35,14 @@ class Recipe:
     labels: tuple[Any, ...]
     """These three are as given: column names, arrays or None. The last are those of the covariance."""
     design: Design | None = None
-    relative: tuple[str, ...] = ()
-    """The factors whose value in a row depends on the other rows, of which the fit had `rows`."""
-    rows: int = 0
+    kinds: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    """What each column of the formula held in the fit."""
+    fingerprints: dict[Expression, bytes] = dataclasses.field(default_factory=dict)
+    """For the factors whose value in a row depends on the other rows, those of the fit."""
+
+    @property
+    def relative(self) -> tuple[str, ...]:
+        return tuple(expression.text for expression in self.fingerprints)
 
     @property
     def text(self) -> str:
@@ -41,24 +52,19 @@ class Recipe:
     def columns(self) -> list[str]:
         """The columns of a table that a fit reads."""
         given = (unwrap(self.weights)[0], self.by, *self.labels)
-        names = (name for used in self.evaluator.columns.values() for name in used)
+        names = (name for used in self.evaluator.columns.values() for name in used.values())
         return list(dict.fromkeys((*names, *(name for name in given if isinstance(name, str)))))
 
-    def settled(self, design: Design) -> "Recipe":
+    def settled(self, design: Design, table: Columns) -> "Recipe":
         """With its design, and without any array of the data."""
         weights, frequency = unwrap(self.weights)
         weights = (self.weights if frequency else weights) if isinstance(weights, str) else None
         labels = tuple(label for label in self.labels if isinstance(label, str))
-        return Recipe(
-            self.parsed,
-            self.evaluator,
-            weights,
-            self.by if isinstance(self.by, str) else None,
-            labels,
-            design,
-        )
+        by = self.by if isinstance(self.by, str) else None
+        kinds = {name: table.kind(name) for used in self.evaluator.columns.values() for name in used.values()}
+        return dataclasses.replace(self, weights=weights, by=by, labels=labels, design=design, kinds=kinds)
 
-    def values(self, table: Columns, outcomes: bool = True) -> Values:
+    def values(self, table: Columns, outcomes: bool = True, effects: list[Any] | None = None) -> Values:
         values = Values(self.parsed, self.evaluator, table, outcomes)
         if outcomes and not all(isinstance(value, Numbers) for value in values.factors.values()):
             if self.weights is not None:
@@ -66,30 +72,28 @@ class Recipe:
                     np.asarray(read_numbers(_on_host(unwrap(weights_of(table, self.weights))[0]), "weights")),
                     True,
                 )
-            for label in (self.by, *self.labels, *(self.effects(table) or ())):
+            for label in (self.by, *self.labels, *(effects or ())):
                 if label is not None and not isinstance(label, Codes):
-                    label = _on_host(labels_of(table, label, "A label"))
-                    values.require(label if isinstance(label, pd.Series) else host_labels(label))
+                    values.require(labels_on_host(table, label, "A label"))
         return values
 
     def effects(self, table: Columns) -> list[Any] | None:
-        return [self._effect(term, table) for term in self.parsed.effects] or None
+        fitting = self.design is None
+        return [effect_labels(term, self.evaluator, table, fitting) for term in self.parsed.effects] or None
 
     def read(self, data: Any, given: Data, outcomes: bool, own: bool) -> Data:
         """The arguments for a method of the fit. What is not `given` comes from the table."""
         table, design = Columns(data), self.design
         assert design is not None
-        if self.relative and table.length != self.rows:
-            warn(
-                f"{self.relative[0]} depends on the other rows, and has been computed from these, not from "
-                "those of the fit. Add it to the data as a column.",
-                InferenceWarning,
-            )
+        given = given._replace(y=from_cudf(given.y), weights=from_cudf(given.weights), by=from_cudf(given.by))
+        outcomes = outcomes and given.y is None
+        self._compare_with_fit(table, outcomes, effects=given.absorb is None)
         check_indexes(data=table.native, y=given.y, weights=unwrap(given.weights)[0], by=given.by)
         weights = self.weights if own and given.weights is None else given.weights
         by = self.by if given.by is None else given.by
         recipe = dataclasses.replace(self, weights=weights if own else None, by=by, labels=self.labels * own)
-        values = recipe.values(table, outcomes and given.y is None)
+        absorb = self.effects(table) if given.absorb is None else given.absorb
+        values = recipe.values(table, outcomes, absorb if given.absorb is None else None)
         y = values.y() if values.outcomes else given.y
         if own and self.labels:  # rows without a label were not in the fit
             unlabelled = functools.reduce(
@@ -97,36 +101,59 @@ class Recipe:
             )
             if unlabelled.any():
                 y = np.where(unlabelled, np.nan, np.asarray(read_numbers(y, "y")).T).T
-        absorb = self.effects(table) if given.absorb is None else given.absorb
         return Data(design.matrix(values), y, weights_of(table, weights), labels_of(table, by, "by"), absorb)
 
     def weights_in(self, data: Any) -> Any:
         """The column of a table that has the name of the fit's precision weights, if there is one."""
-        labels = data if isinstance(data, dict) else column_labels(data) or ()
-        named = isinstance(self.weights, str) and self.weights in map(str, labels)
+        data = as_table(data)
+        named = isinstance(self.weights, str) and self.weights in map(str, column_labels(data) or ())
         return Columns(data).column(self.weights) if named else None
 
     def covariance(self, data: Any, covariance: Covariance) -> Covariance:
         """`covariance`, with the columns of a table in place of their names."""
-        return covariance.relabelled(
-            functools.partial(labels_of, data if isinstance(data, Columns) else Columns(data))
-        )
+        table = data if isinstance(data, Columns) else Columns(data)
+        if self.design is not None:  # another covariance may show that the fit's data is a panel
+            self.refuse_across_units(table, panel_labels(table, covariance))
+        return covariance.relabelled(functools.partial(labels_of, table))
 
-    def _effect(self, term: Product, table: Columns) -> Any:
-        columns: list[Any] = []
-        for factor in term:
-            value = table.column(factor.text) if factor.lookup else self.evaluator.evaluate(factor, table)
-            columns += (
-                value.columns.values()
-                if isinstance(value, Numbers)
-                else [getattr(value, "values", value) if isinstance(value, tuple) else value]
-            )
-        if len(columns) == 1:
-            return columns[0]
-        pairs = pd.MultiIndex.from_arrays(columns)
-        ids, distinct = pairs.factorize()
-        ids[np.any([codes < 0 for codes in pairs.codes], axis=0)] = -1
-        return pd.Series(pd.Categorical.from_codes(ids, distinct.to_flat_index()), table.index)
+    def refuse_across_units(self, table: Columns, labels: dict[str, Any]) -> None:
+        for expression in self.fingerprints if labels else ():
+            refuse_across_units(expression, self.evaluator, table, labels)
+
+    def _compare_with_fit(self, table: Columns, outcomes: bool, effects: bool) -> None:
+        """Check the columns of the factors that are about to be evaluated."""
+        absorbed = [factor for term in self.parsed.effects for factor in term]
+        for expression in (*self.parsed.outcomes * outcomes, *self.parsed.regressors, *absorbed * effects):
+            for name in self.evaluator.columns[expression].values():
+                before, now = self.kinds[name], table.kind(name)
+                # Dates and durations count as numbers of days, so a mistake would not show by itself.
+                if before and now and before != now and before != "text" and {before, now} & _TIMES:
+                    raise TypeError(f"{name} held {before} in the fit, but holds {now} here. Convert it.")
+            known = self.fingerprints.get(expression)
+            if known is not None and known != fingerprint(expression, self.evaluator, table):
+                warn(
+                    f"{expression.text} depends on the other rows, and has been computed from these, not "
+                    "from those of the fit. Add it to the data as a column.",
+                    InferenceWarning,
+                )
+
+
+def panel_labels(table: Columns, covariance: Covariance) -> dict[str, Any]:
+    """The labels by which a covariance shows that the data is a panel, by their names."""
+    given = covariance.columns()
+    if isinstance(covariance, NeweyWest):  # times alone are those of one series
+        given.pop("time", None)
+    return {name_of(labels, where): labels_on_host(table, labels, where) for where, labels in given.items()}
+
+
+def name_of(labels: Any, where: str) -> str:
+    """The name of a column, or else of the argument that was given an array."""
+    return labels if isinstance(labels, str) else where
+
+
+def labels_on_host(table: Columns, labels: Any, where: str) -> Any:
+    labels = _on_host(labels.ids if isinstance(labels, Codes) else labels_of(table, labels, where))
+    return labels if isinstance(labels, pd.Series) else host_labels(labels)
 
 
 def weights_of(table: Columns, weights: Any) -> Any:
@@ -138,7 +165,7 @@ def weights_of(table: Columns, weights: Any) -> Any:
 
 
 def labels_of(table: Columns, labels: Any, where: str = "cov") -> Any:
-    return table.column(labels, where) if isinstance(labels, str) else labels
+    return table.column(labels, where) if isinstance(labels, str) else from_cudf(labels)
 
 
 def _on_host(values: Any) -> Any:

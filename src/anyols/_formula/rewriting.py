@@ -1,7 +1,7 @@
-"""Make a Python expression mean what it would in R, by wrapping parts of it in three helpers.
+"""Make a Python expression mean what it would in R, by passing its parts through the evaluator's helpers.
 
-`_number` lets booleans be added. `_watch` notes NaN that a comparison would turn into false. `_learnt` keeps
-a statistic, such as `x.mean()`, at its value in the data of the fit.
+`_operators` and `_logic` stand for the operators. `_watch` notes NaN that a comparison would turn into false.
+`_call` keeps what a call has learnt, such as the value of `x.mean()`, as it was in the data of the fit.
 """
 
 import ast
@@ -9,24 +9,15 @@ import copy
 from collections.abc import Collection
 from typing import NamedTuple
 
+from anyols._formula.arithmetic import LOGIC, OPERATORS
+from anyols._formula.expression import function_name
+
 _TESTS = {"isna", "isnull", "notna", "notnull", "isnan", "isfinite"}
 _FILLS = {"fillna", "nan_to_num", "ffill", "bfill", "interpolate", "combine_first"}
-_OTHER_ROWS = {
-    "shift",
-    "lag",
-    "diff",
-    "rolling",
-    "groupby",
-    "len",
-    "mean",
-    "median",
-    "min",
-    "max",
-    "std",
-    "var",
-}
-_OTHER_ROWS |= {"sum", "quantile", *(f"nan{name}" for name in ("mean", "median", "min", "max", "std"))}
-_FLOATING = {"log", "log1p", "log2", "log10", "exp", "expm1", "sqrt", "sin", "cos", "tanh", "arcsinh"}
+_STATISTICS = {"mean", "median", "min", "max", "std", "var", "sum", "quantile"}
+_OTHER_ROWS = {"shift", "lag", "diff", "rolling", "groupby", "len", "sd"}
+_OTHER_ROWS |= _STATISTICS | {f"nan{name}" for name in _STATISTICS}
+_CHOICES = {"where", "select", "ifelse", "if_else", "cond"}
 
 
 class Rewritten(NamedTuple):
@@ -36,16 +27,12 @@ class Rewritten(NamedTuple):
 
 
 def rewrite(tree: ast.AST, columns: Collection[str]) -> Rewritten:
-    tests = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and _function(node) in _TESTS)
-    rewriter = _Rewriter(set(columns), {name for node in tests for name in _names(node)})
+    tests = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and function_name(node) in _TESTS)
+    rewriter = _Rewriter(set(columns), {name for node in tests for name in names_in(node)})
     return Rewritten(ast.unparse(rewriter.visit(copy.deepcopy(tree))), frozenset(rewriter.watched))
 
 
-def _function(call: ast.Call) -> str:
-    return getattr(call.func, "attr", getattr(call.func, "id", ""))
-
-
-def _names(node: ast.AST) -> set[str]:
+def names_in(node: ast.AST) -> set[str]:
     return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
@@ -56,7 +43,7 @@ def _wrapped(helper: str, *arguments: ast.expr) -> ast.Call:
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, columns: set[str], tested: set[str]) -> None:
         self.columns, self.tested, self.watched = columns, tested, set[str]()
-        self.watching, self.calls = True, 0
+        self.watching, self.learning, self.places = True, True, 0
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if self.watching and node.id in self.columns - self.tested:
@@ -64,40 +51,54 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Lambda(self, node: ast.AST) -> ast.AST:
-        return node  # what it computes for each row or group is not a statistic of the data
-
-    visit_ListComp = visit_GeneratorExp = visit_Lambda
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        # What it computes for each row or group is not a statistic of the data.
+        outer, self.watching, self.learning = (self.watching, self.learning), False, False
         self.generic_visit(node)
-        if isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor):
-            return node
-        return ast.BinOp(_wrapped("_number", node.left), node.op, _wrapped("_number", node.right))
+        self.watching, self.learning = outer
+        return node
 
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_Lambda
+
+    def visit_BinOp(self, node: ast.BinOp | ast.UnaryOp) -> ast.expr:
+        name, watch = type(node.op).__name__, self._watches(node)
         self.generic_visit(node)
-        return (
-            ast.UnaryOp(node.op, _wrapped("_number", node.operand)) if isinstance(node.op, ast.USub) else node
-        )
+        operands = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
+        if name in LOGIC:
+            return _wrapped("_logic", ast.Constant(name), ast.Name("_watch" if watch else "_keep"), *operands)
+        return _wrapped(f"_operators[{name!r}]", *operands) if name in OPERATORS else node
+
+    visit_UnaryOp = visit_BinOp
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        watch = self.watching and not _names(node) & self.tested & self.columns
+        watch = self._watches(node)
         self.generic_visit(node)
         if watch:
             node.left = _wrapped("_watch", node.left)
             node.comparators = [_wrapped("_watch", side) for side in node.comparators]
         return node
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        """A single value, such as x.iloc[0], is a statistic too."""
+        place = self._place(node)
+        self.generic_visit(node)
+        return _wrapped("_call", place, ast.Name("_keep"), node)
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        name, outer, of_data = _function(node), self.watching, _names(node) & self.columns
+        name, outer, place = function_name(node), self.watching, self._place(node)
         self.watching = outer and name not in _FILLS | _OTHER_ROWS
         node.func = self.visit(node.func)
         node.keywords = list(map(self.visit, node.keywords))
         for i, argument in enumerate(node.args):
             # A branch that is not chosen does not matter, and NaN in one that is shows by itself.
-            self.watching = self.watching and not (i and name in ("where", "select"))
-            node.args[i] = (
-                _wrapped("_number", self.visit(argument)) if name in _FLOATING else self.visit(argument)
-            )
-        self.watching, self.calls = outer, self.calls + 1
-        return _wrapped("_learnt", ast.Constant(self.calls), node) if of_data else node
+            self.watching = self.watching and not (i and name in _CHOICES)
+            node.args[i] = self.visit(argument)
+        self.watching = outer
+        return ast.Call(ast.Name("_call"), [place, node.func, *node.args], node.keywords)
+
+    def _watches(self, node: ast.AST) -> bool:
+        return self.watching and not names_in(node) & self.tested & self.columns
+
+    def _place(self, node: ast.AST) -> ast.Constant:
+        """The key to what a node learns, or None if it has nothing to learn from the data."""
+        self.places += 1
+        return ast.Constant(self.places if self.learning and names_in(node) & self.columns else None)

@@ -4,29 +4,28 @@ import ast
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import TRANSFORMS
+import pandas as pd
 from formulaic.transforms.contrasts import Contrasts
 
 from anyols._formula.evaluation import Evaluator
-from anyols._formula.parsing import Expression, alias
+from anyols._formula.expression import Expression
+from anyols._formula.functions import FUNCTIONS, LEARNT, ROW_WISE
+from anyols._formula.rewriting import names_in
 
-_FUNCTIONS = (
-    np.where,
-    np.clip,
-    np.round,
-    np.nan_to_num,
-    abs,
-    *(TRANSFORMS[name] for name in ("I", "exp10")),
-)
+_FUNCTIONS = (np.where, np.clip, np.round, np.nan_to_num, abs, round, pd.to_numeric, *ROW_WISE.values())
 _MEMBERS = {
     *("abs", "astype", "between", "clip", "fillna", "isin", "isna", "notna", "round"),
     *("dt", "year", "quarter", "month", "day", "dayofweek", "dayofyear", "weekday", "hour", "days"),
+    *("day_of_week", "day_of_year", "minute", "second", "total_seconds", "pow", "normalize"),
     *("str", "lower", "upper", "strip", "len", "contains", "startswith", "endswith"),
 }
 _OPERATIONS = (
     ast.BinOp,
     ast.UnaryOp,
     ast.Compare,
+    ast.BoolOp,  # this and the next fail on a column, with a message that says what to write
+    ast.IfExp,
+    ast.boolop,
     ast.keyword,
     ast.operator,
     ast.unaryop,
@@ -35,19 +34,18 @@ _OPERATIONS = (
 )
 
 
-def is_row_wise(expression: Expression, evaluator: Evaluator) -> bool:
-    """True only where that is certain."""
+def is_row_wise(expression: Expression, evaluator: Evaluator, learnt: bool = False) -> bool:
+    """True only where that is certain. `learnt` says that transforms have already seen all the data."""
     if expression.lookup:
         return True
-    columns = set(map(alias, evaluator.columns[expression]))
 
     def constant(node: ast.AST) -> bool:
-        return not any(part.id in columns for part in ast.walk(node) if isinstance(part, ast.Name))
+        return not names_in(node) & evaluator.columns[expression].keys()
 
     def named(node: ast.AST) -> Any:
         if isinstance(node, ast.Attribute):
             return getattr(named(node.value), node.attr, None)
-        return evaluator.variable(node.id) if isinstance(node, ast.Name) else None
+        return evaluator.variable(node.id, expression) if isinstance(node, ast.Name) else None
 
     def row_wise(node: ast.AST) -> bool:
         if isinstance(node, ast.Name | ast.Constant) or (not isinstance(node, ast.Call) and constant(node)):
@@ -59,7 +57,7 @@ def is_row_wise(expression: Expression, evaluator: Evaluator) -> bool:
             if isinstance(node.func, ast.Attribute) and not constant(node.func):
                 alone = node.func.attr != "isin" or all(map(constant, arguments))
                 return alone and row_wise(node.func) and all(map(row_wise, arguments))
-            return _known_row_wise(named(node.func), node, evaluator) and all(map(row_wise, arguments))
+            return _known_row_wise(named(node.func), node, learnt) and all(map(row_wise, arguments))
         if isinstance(node, _OPERATIONS) and not isinstance(node, ast.MatMult):
             return all(map(row_wise, ast.iter_child_nodes(node)))
         return False
@@ -67,12 +65,14 @@ def is_row_wise(expression: Expression, evaluator: Evaluator) -> bool:
     return row_wise(expression.tree)
 
 
-def _known_row_wise(function: Any, call: ast.Call, evaluator: Evaluator) -> bool:
-    if function is evaluator.variable("poly"):
+def _known_row_wise(function: Any, call: ast.Call, learnt: bool) -> bool:
+    if learnt and any(function is transform for transform in LEARNT.values()):
+        return True
+    if function is FUNCTIONS["poly"]:
         return any(keyword.arg == "raw" and ast.unparse(keyword.value) == "True" for keyword in call.keywords)
     if isinstance(function, np.ufunc):
         return function.signature is None
-    contrasts = function is TRANSFORMS["Treatment"] or (
+    contrasts = function is FUNCTIONS["Treatment"] or (
         isinstance(function, type) and issubclass(function, Contrasts)
     )
-    return contrasts or any(function is known for known in (*_FUNCTIONS, evaluator.variable("factor")))
+    return contrasts or any(function is known for known in _FUNCTIONS)

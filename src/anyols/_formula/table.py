@@ -1,5 +1,6 @@
 """The columns of a pandas, polars, pyarrow or cuDF table, read in one way."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import narwhals as nw
@@ -8,8 +9,9 @@ import pandas as pd
 import pyarrow
 
 from anyols._backends import is_cudf, is_dask
-from anyols._formula.parsing import unknown_column
+from anyols._formula.expression import unknown_column
 from anyols._inputs.host import column_labels, read_numbers
+from anyols._inputs.weights import Frequency
 
 Column: TypeAlias = np.ndarray | pd.Series
 """Numbers, with NaN for nulls; or a series of anything else."""
@@ -23,13 +25,11 @@ class Columns:
             raise TypeError(
                 "Data that is read in chunks is not supported by this method. Pass a table in memory."
             )
-        self.native = pd.DataFrame(data) if isinstance(data, dict) else data
+        self.native = as_table(data)
         if (labels := column_labels(self.native)) is None:
             raise TypeError(f"data is a {type(data).__name__}. Pass a pandas, polars or pyarrow table.")
         if type(self.native).__name__ == "RecordBatch":
             self.native = pyarrow.table(self.native)
-        elif is_cudf(self.native):
-            self.native = self.native.to_pandas()
         self.labels, self._read = labels, dict[str, Column]()
         self.names, self.length = {str(label): label for label in labels}, len(self.native)
         self.index = (
@@ -47,11 +47,21 @@ class Columns:
             name for name in self.names if name not in index and not name.startswith("__index_level_")
         )
 
-    def tail(self, count: int) -> "Columns":
-        """The last rows of the columns that have been read."""
-        rows = slice(self.length - count, None)
-        columns = {name: getattr(values, "array", values)[rows] for name, values in self._read.items()}
+    def take(self, names: Iterable[str], rows: np.ndarray) -> "Columns":
+        columns = {name: getattr(self.column(name), "array", self.column(name))[rows] for name in names}
         return Columns(pd.DataFrame(columns, self.index[rows]))
+
+    def kind(self, name: str) -> str | None:
+        """What a column holds, in a word; None if it is all nulls, which have no type."""
+        values = self.column(name)
+        if self.length and pd.isna(values.take([0])).all() and pd.isna(values).all():
+            return None
+        if isinstance(values, np.ndarray):
+            return "numbers" if self.length else None  # Dask's empty column of objects is read as numbers
+        dtype = values.cat.categories.dtype if isinstance(values.dtype, pd.CategoricalDtype) else values.dtype
+        if isinstance(dtype, pd.PeriodDtype):
+            return "dates"
+        return {"M": "dates", "m": "durations"}.get(dtype.kind, "numbers" if dtype.kind in "biuf" else "text")
 
     def column(self, name: str, where: str = "The formula") -> Column:
         if name not in self._read:
@@ -77,6 +87,8 @@ class Columns:
             if not str(native.dtype).startswith("dictionary"):
                 return as_column(native, name)
             native = pyarrow.table({"": native})[0]
+        if getattr(getattr(native, "type", None), "extension_name", None) == "pandas.period":
+            return as_column(native.to_pandas().set_axis(self.index), name)
         series = nw.from_native(native, series_only=True)
         dtype = series.dtype
         if dtype.is_float() or (dtype.is_integer() and not series.null_count()):
@@ -92,6 +104,29 @@ class Columns:
         return as_column(values.set_axis(self.index), name)
 
 
+def as_table(data: Any) -> Any:
+    """A table on the host, also from a mapping, or from one row as a series or a mapping of single values."""
+    data = from_cudf(data)
+    if isinstance(data, pd.Series) and any(isinstance(label, str) for label in data.index):
+        data = dict(data.items())
+    if not isinstance(data, Mapping):
+        return data
+    one_row = not any(map(pd.api.types.is_list_like, data.values()))
+    return pd.DataFrame({name: [value] if one_row else value for name, value in data.items()})
+
+
+def from_cudf(value: Any) -> Any:
+    """cuDF's frames and series as those of pandas, so that their indexes can be compared."""
+    if isinstance(value, Frequency):
+        return Frequency(from_cudf(value.counts))
+    return value.to_pandas() if is_cudf(value) else value
+
+
+def is_text(values: Column) -> bool:
+    """Or a mixture of types, but not a categorical."""
+    return not isinstance(values.dtype, pd.CategoricalDtype | pd.PeriodDtype) and values.dtype.kind in "OUT"
+
+
 def as_column(series: pd.Series, name: str) -> Column:
     """Numbers and booleans as an array, unless they have nulls and floats would change them."""
     dtype = series.dtype
@@ -101,6 +136,12 @@ def as_column(series: pd.Series, name: str) -> Column:
         kind = pd.api.types.infer_dtype(series)
         if kind in ("floating", "mixed-integer-float", "decimal", "empty"):
             return np.asarray(read_numbers(series.to_numpy(), f"data[{name!r}]"))
+        if kind in ("period", "timedelta"):
+            return series.infer_objects()
+        if kind == "mixed" and all(isinstance(value, pd.offsets.BaseOffset) for value in series.dropna()):
+            return series.map(lambda span: span.n, na_action="ignore").to_numpy(
+                float, na_value=np.nan
+            )  # of periods
         if kind not in ("integer", "boolean", "date", "datetime"):
             return series
         series = (
@@ -135,6 +176,8 @@ def as_numbers(values: Column) -> np.ndarray | None:
     """A column as a regressor, or None if it is a factor. Dates (since 1970) and durations are in days."""
     if isinstance(values, np.ndarray):
         return values
+    if isinstance(values.dtype, pd.PeriodDtype):
+        return as_numbers(values.dt.start_time)
     if values.dtype.kind == "M":
         return as_numbers(values - pd.Timestamp(0, tz=values.dt.tz and "UTC").as_unit("s"))
     if values.dtype.kind == "m":

@@ -1,0 +1,86 @@
+"""Read Python code, and refuse logic that Python would group otherwise than R and Stata do.
+
+In Python, & and | bind more tightly than a comparison, so `t > 5 & T` is `t > (5 & T)`. Its `and`, `or` and
+`not` bind as R's &, | and ! do, so reading the code with those shows where the parentheses belong.
+"""
+
+import ast
+import functools
+
+from anyols._formula.expression import Expression, replace_outside_strings, shown
+
+_AS_WORDS = {r"&&?": " and ", r"\|\|?": " or ", r"!(?!=)": " not ", r"%in%": " in ", r"\^": "**"}
+_BEFORE_AN_EXPONENT = r"\^(?=[\s(-]*\.?\d)(?!\s*1(?![\d.]))"  # flag ^ 1 could be Python's negation
+
+
+def read_code(code: str) -> Expression:
+    code = replace_outside_strings(_BEFORE_AN_EXPONENT, "**", code.strip())
+    try:
+        tree = ast.parse(f"({code})", mode="eval").body
+    except SyntaxError as error:
+        meant = as_meant(code)
+        remedy = f"Write {meant}." if meant else f"It must be Python ({error.msg})."
+        raise SyntaxError(f"{shown(code)} is not valid. {remedy}") from None
+    if any(isinstance(node, ast.Compare) and _has_bare_logic(node) for node in ast.walk(tree)):
+        raise ValueError(
+            f"In {shown(code)}, Python would apply & and | before the comparison. Write {as_meant(code)}."
+        )
+    return Expression(ast.unparse(tree), lookup=isinstance(tree, ast.Name))
+
+
+def _has_bare_logic(comparison: ast.Compare) -> bool:
+    """Whether a side is made with & or |. One in parentheses does not reach the comparison's own ends."""
+    left, *middle, right = comparison.left, *comparison.comparators
+    if (left.lineno, left.col_offset) == (comparison.lineno, comparison.col_offset):
+        middle.append(left)
+    if (right.end_lineno, right.end_col_offset) == (comparison.end_lineno, comparison.end_col_offset):
+        middle.append(right)
+    return any(isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr) for side in middle)
+
+
+def as_meant(code: str) -> str | None:
+    """What to write for code that has R's operators and precedence, if it can be read so."""
+    for pattern, word in _AS_WORDS.items():
+        code = replace_outside_strings(pattern, word, code)
+    return for_columns(code)
+
+
+def for_columns(code: str) -> str | None:
+    """The code with operators that work on columns, in place of those for single truth values."""
+    try:
+        return shown(_Elementwise().visit(ast.parse(f"({code})", mode="eval").body))
+    except SyntaxError:
+        return None
+
+
+def _joined(operator: ast.operator, parts: list[ast.expr]) -> ast.expr:
+    return functools.reduce(lambda left, right: ast.BinOp(left, operator, right), parts)
+
+
+class _Elementwise(ast.NodeTransformer):
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        self.generic_visit(node)
+        return _joined(ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr(), node.values)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        return ast.UnaryOp(ast.Invert(), node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        self.generic_visit(node)
+        return ast.Call(ast.Name("ifelse"), [node.test, node.body, node.orelse], [])
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        lefts = [node.left, *node.comparators[:-1]]
+        return _joined(ast.BitAnd(), list(map(_comparison, lefts, node.ops, node.comparators)))
+
+
+def _comparison(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr:
+    if isinstance(left, ast.UnaryOp) and isinstance(left.op, ast.Invert):
+        return ast.UnaryOp(ast.Invert(), _comparison(left.operand, operator, right))
+    if isinstance(operator, ast.NotIn):
+        return ast.UnaryOp(ast.Invert(), _comparison(left, ast.In(), right))
+    if isinstance(operator, ast.In):
+        return ast.Call(ast.Attribute(left, "isin"), [right], [])
+    return ast.Compare(left, [operator], [right])
