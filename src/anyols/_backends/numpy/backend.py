@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import scipy
 from scipy import special
 from scipy.linalg import lapack
 
@@ -30,6 +31,7 @@ _WIDE = 500
 _ROWS_PER_COLUMN = 16 * (os.cpu_count() or 1)
 _SERIAL_COLUMNS = 24  # up to here, BLAS does not wake its threads for a square matrix
 _FEW_ELEMENTS = 2**15
+_OLD_SCIPY = scipy.__version__.startswith("1.16.")
 
 
 class NumPyBackend(BlockProducts, LabelOperations):
@@ -168,12 +170,21 @@ class NumPyBackend(BlockProducts, LabelOperations):
     def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
         dtype = log_f.dtype
         log_f, df1, df2 = np.broadcast_arrays(np.asarray(log_f, float), df1, df2)
-        tail = np.asarray(np.log(special.fdtrc(df1, df2, np.exp(log_f))))
+        tail = np.asarray(np.log(_f_tail(df1, df2, np.exp(log_f))))
         # SciPy is faster, but it underflows, and does not take an infinite df2.
         hard = ((tail < -600) | np.isinf(df2)) & ~np.isnan(log_f)
         if hard.any():
             tail[hard] = super().log_f_tail(*(np.asarray(a[hard], float) for a in (log_f, df1, df2)))
         return tail.astype(dtype, copy=False)
+
+
+def _f_tail(df1: Array, df2: Array, f: Array) -> Array:
+    tail = np.asarray(special.fdtrc(df1, df2, f))
+    if _OLD_SCIPY:  # it forms 1 / (1 + ratio), in which a small ratio loses its digits
+        ratio = df1 * f / df2
+        near = (ratio < 1e-3) & ~np.isnan(tail)
+        tail[near] = special.betaincc(df1[near] / 2, df2[near] / 2, ratio[near] / (1 + ratio[near]))
+    return tail
 
 
 def _workers(tasks: int) -> int:
@@ -191,6 +202,8 @@ def _lean_namespace() -> Any:
     xp: Any = types.SimpleNamespace(**vars(np))
     xp.all, xp.any = (functools.partial(f.reduce, axis=None) for f in (np.logical_and, np.logical_or))
     xp.max = functools.partial(np.maximum.reduce, axis=None)
+    if isinstance(np.count_nonzero(0), int):  # before NumPy 2.3, a count of all entries is not an array
+        xp.count_nonzero = lambda array, **options: np.intp(np.count_nonzero(array, **options))
     xp.finfo = functools.cache(np.finfo)
     xp.linalg = types.SimpleNamespace(**vars(np.linalg))
     xp.linalg.diagonal = operator.methodcaller("diagonal", 0, -2, -1)
