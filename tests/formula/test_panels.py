@@ -87,8 +87,10 @@ def test_a_single_series_has_its_lags(panel):
 def test_the_dynamic_panel_of_arellano_and_bond(frame):
     table = reference("r/EmplUK.csv")
     lagged = table.emp.shift().where(table.firm == table.firm.shift())
-    fit = lm("log(emp) ~ log(emp).groupby(firm).shift(1) | firm + year", frame(table))
-    assert_slopes(fit, np.log(table.emp), np.log(lagged), effects=[table.firm, table.year])
+    fit = lm("log(emp) ~ log(emp).groupby(firm).shift(1) + log(wage) | firm + year", frame(table))
+    columns, effects = (np.log(lagged), np.log(table.wage)), [table.firm, table.year]
+    assert_slopes(fit, np.log(table.emp), *columns, effects=effects)
+    assert round(fit.coef[0], 3) == 0.746
 
 
 def events(panel, baseline, dose):

@@ -28,7 +28,7 @@ from anyols._formula.survey import Survey
 from anyols._formula.table import Columns, from_cudf
 from anyols._formula.text import check_spelling_of_column
 from anyols._formula.values import Values
-from anyols._inputs.host import check_indexes
+from anyols._inputs.alignment import check_indexes
 from anyols._inputs.lazy import row_chunks
 from anyols._inputs.options import Options
 from anyols._inputs.weights import unwrap

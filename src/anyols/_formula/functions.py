@@ -170,5 +170,14 @@ FUNCTIONS: dict[str, Any] = TRANSFORMS | LEARNT | ROW_WISE | {"lag": _lag, "pd":
 FUNCTIONS |= {name: _statistic(name) for name in ("mean", "median", "var")} | {"sd": _statistic("std")}
 
 VALUES: dict[str, Any] = {name: FUNCTIONS[name] for name in (*TRANSFORMS, "sqrt")}
-VALUES |= {"NA": np.nan, "Inf": np.inf, "pi": np.pi, "int": int, "float": float, "str": str, "bool": bool}
+VALUES |= {
+    "NA": np.nan,
+    "Inf": np.inf,
+    "pi": np.pi,
+    "int": int,
+    "float": float,
+    "str": str,
+    "bool": bool,
+    "abs": abs,
+}
 """What a name that is not called may stand for, as in C(g, Sum) or x.apply(log)."""

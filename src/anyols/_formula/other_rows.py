@@ -46,12 +46,12 @@ def fingerprint(expression: Expression, evaluator: Evaluator, table: Columns) ->
     """A digest of the columns that it uses, which is the same in every library of tables."""
     digest = hashlib.sha256()
     for name in evaluator.columns[expression].values():
-        numbers = as_numbers(table.column(name))
-        values = pd.Series(table.column(name) if numbers is None else numbers.astype(float))
-        values = values.map(str) if values.dtype == object else values  # lists cannot be hashed
-        known = table.column(name) if numbers is None else numbers
-        hashes = pd.util.hash_pandas_object(values, index=False).to_numpy()
-        digest.update(np.where(pd.isna(known), np.uint64(0), hashes).tobytes())
+        column = table.column(name)
+        numbers = as_numbers(column)
+        values = pd.Series(column if numbers is None else numbers.astype(float))
+        hashable = values.map(str) if values.dtype == object else values
+        hashes = pd.util.hash_pandas_object(hashable, index=False).to_numpy()
+        digest.update(np.where(values.isna(), np.uint64(0), hashes).tobytes())  # nulls are of many kinds
     return digest.digest()
 
 
@@ -78,14 +78,13 @@ def refuse_across_units(
 def units_among_dummies(values: Values, evaluator: Evaluator, table: Columns) -> dict[str, Any]:
     """A factor whose levels are runs of rows that cover the same times. Seasons and regimes are not such."""
     times = [name for name in table.variables if _TIME.fullmatch(name)]
-    stamps = table.take(times, np.arange(table.length)).native
-    if not times or not stamps.duplicated().any():
-        return {}
     for factor, value in values.factors.items():
         name = next(iter(evaluator.columns[factor].values()), factor.text)
-        if isinstance(value, Numbered) and not value.factor.logical and name not in times:
-            in_runs = np.count_nonzero(np.diff(value.ids)) == len(value.distinct) - 1
-            if in_runs and not stamps.assign(_unit=value.ids).duplicated().any():
+        if not isinstance(value, Numbered) or value.factor.logical or name in times:
+            continue
+        if times and np.count_nonzero(np.diff(value.ids)) == len(value.distinct) - 1:
+            stamps = table.take(times, np.arange(table.length)).native
+            if stamps.duplicated().any() and not stamps.assign(_unit=value.ids).duplicated().any():
                 return {name: value.ids}
     return {}
 

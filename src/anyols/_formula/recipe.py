@@ -17,7 +17,8 @@ from anyols._formula.other_rows import fingerprint, refuse_across_units
 from anyols._formula.parsing import Parsed
 from anyols._formula.table import Columns, as_table, from_cudf
 from anyols._formula.values import Values
-from anyols._inputs.host import check_indexes, column_labels, read_numbers
+from anyols._inputs.alignment import check_indexes
+from anyols._inputs.host import column_labels, read_numbers
 from anyols._inputs.labels import Codes, host_labels
 from anyols._inputs.weights import Frequency, unwrap
 from anyols._results.model import Data

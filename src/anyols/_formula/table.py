@@ -98,6 +98,8 @@ class Columns:
         if dtype == nw.Date:
             series = series.cast(nw.Datetime("ms"))
         values = series.to_native().to_pandas()
+        if dtype == nw.String:  # pandas 2 holds it as objects, which have no type if there are none
+            return values.set_axis(self.index)
         if isinstance(values.dtype, pd.CategoricalDtype) and dtype != nw.Enum and not values.cat.ordered:
             # Here the order of the categories is only that in which they came.
             values = values.cat.reorder_categories(values.cat.categories.sort_values())
