@@ -49,7 +49,7 @@ def estimate_within(
 
 
 def _no_derivative(rows: ArrayRows, results: Any) -> Any:
-    raise TypeError("A fit with absorb is not differentiable. Put the dummies in X.")
+    raise TypeError("A fit with absorb is not differentiable. Put the dummies in X, or detach the data.")
 
 
 def _estimate(
@@ -76,7 +76,8 @@ def _estimate(
     solution = _completed(within.rows, solve(within.rows, exact), within[1:])
     errors = covariance.estimate(within.rows, solution, labels)
     if clustered:
-        errors = _not_counting_nested(ops, errors, solution, within.parameters - within.cluster_parameters)
+        nested = within.parameters.total - within.parameters.not_nested
+        errors = _not_counting_nested(ops, errors, solution, nested)
     return solution, errors
 
 
@@ -102,12 +103,13 @@ def _completed(rows: WithinRows, solution: Solution, rest: tuple[Any, ...]) -> S
         y_norm=within.y_norm,
         singletons=within.singletons[None],
         error=within.error,
+        null_vectors=tuple(own[None, ...] for own in within.parameters.null_vectors),
     )
     solution = solution._replace(
         beta=beta,
         coef=coef,
         residual_norm=residual_norm,
-        rank=solution.rank + ops.cast(within.parameters, solution.rank.dtype),
+        rank=solution.rank + ops.cast(within.parameters.total, solution.rank.dtype),
         column_status=solution.column_status & ~constant,
         status=status,
         absorbed=absorbed,

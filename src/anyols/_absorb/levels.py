@@ -2,10 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from anyols._backends import Array, Backend, Sparse
 from anyols._inputs.labels import Codes
+
+Components: TypeAlias = dict[tuple[int, int], tuple[Array, Array]]
+"""For each pair of effects, in their given order: the connected component of each of their levels."""
 
 
 class Links(NamedTuple):
@@ -30,8 +33,15 @@ class Links(NamedTuple):
         totals = [level_sums(ops, effect, weights) for effect in effects]
         return cls(totals, dict(zip(pairs, ops.together(shared, pairs), strict=True)), order)
 
-    def components(self, ops: Backend) -> dict[tuple[int, int], tuple[Array, Array]]:
-        """The component of each level, for each pair of effects in their given order."""
+    def times(self, values: Sequence[Array]) -> list[Array]:
+        """DᵀWD times the `values`, `(levels, columns)`, of each effect."""
+        products = [own * total[:, None] for own, total in zip(values, self.totals, strict=True)]
+        for (i, j), shared in self.pairs.items():
+            products[i] += shared.times(values[j])
+            products[j] += shared.transposed_times(values[i])
+        return products
+
+    def components(self, ops: Backend) -> Components:
         found = zip(
             self.pairs,
             ops.together(lambda matrix: matrix.components(), list(self.pairs.values())),
@@ -51,34 +61,17 @@ def is_nested(ops: Backend, effect: Codes, clusters: Codes, used: Array) -> Arra
     return xp.all((xp.take(some, effect.ids) == ids) | ~used)
 
 
-def overlaps(
-    ops: Backend, present: Sequence[Array], components: dict[tuple[int, int], tuple[Array, Array]]
+def pairwise_rank(
+    ops: Backend, present: Sequence[Array], components: Components, counted: Sequence[Array]
 ) -> Array:
-    """The number of connected components of each pair of effects; on the diagonal, the number of levels."""
-    xp, integer = ops.xp, ops.widest("int", present[0])
+    """The rank of a constant and the dummies of the `counted` effects, if those are at most two.
 
-    def count(i: int, j: int) -> Array:
-        marks = ops.cast(present[j], integer)
-        if i == j:
-            return xp.sum(marks)
-        none = ops.full((present[i].shape[0] + present[j].shape[0],), 0, marks)
-        return xp.sum(ops.max_at(none, components[i, j][1], marks))
-
-    effects = range(len(present))
-    counts = {pair: count(*pair) for pair in itertools.combinations_with_replacement(effects, 2)}
-    return xp.stack([xp.stack([counts[min(i, j), max(i, j)] for j in effects]) for i in effects])
-
-
-def count_parameters(ops: Backend, overlap: Array, counted: Array) -> Array:
-    """The rank of a constant and the dummies of the `counted` effects. Exact for two; for more, a bound.
-
-    An effect loses a level for each component that it forms with an earlier one. Taking next the one that
-    loses most (Prim's spanning tree) makes the order in which they were given irrelevant.
+    Each effect loses a level to the constant, and a pair loses one more for each further component.
     """
-    xp, levels = ops.xp, ops.xp.linalg.diagonal(overlap)
-    rank, lost, place = ops.full((), 1, levels), xp.ones_like(levels), ops.arange(levels.shape[0], levels)
-    for _ in range(levels.shape[0]):
-        chosen = counted & (place == xp.argmax(xp.where(counted, lost, 0)))
-        rank = rank + xp.sum(xp.where(chosen, levels - lost, 0))
-        lost, counted = xp.maximum(lost, xp.max(xp.where(chosen, overlap, 0), axis=1)), counted & ~chosen
+    xp, integer = ops.xp, ops.widest("int", present[0])
+    marks = [ops.cast(own, integer) for own in present]
+    rank = 1 + sum(xp.where(own, xp.sum(levels) - 1, 0) for own, levels in zip(counted, marks, strict=True))
+    for (i, j), (_, labels) in components.items():
+        none = ops.full((marks[i].shape[0] + marks[j].shape[0],), 0, marks[j])
+        rank = rank - xp.where(counted[i] & counted[j], xp.sum(ops.max_at(none, labels, marks[j])) - 1, 0)
     return rank

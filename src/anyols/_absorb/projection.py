@@ -10,7 +10,7 @@ solving again. A design that needs the coarse solve is beyond float32, and does 
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from anyols._absorb.levels import Links
@@ -18,6 +18,8 @@ from anyols._backends import Array, Backend
 from anyols._masks import positive
 from anyols._solver.settings import tolerances
 
+MARGIN = 100
+"""What is within this factor of the `accuracy` may be error alone."""
 MOST_ITERATIONS = 10_000
 _PLAIN_ITERATIONS = 14
 _SINGLE_ITERATIONS = 100
@@ -97,14 +99,21 @@ class _State(NamedTuple):
     steps: Array
 
 
-def solve_effects(ops: Backend, links: Links, sums: list[Array]) -> tuple[list[Array], Array]:
-    """α for each effect, from sums by level of columns of length one; and the error left in each."""
+def solve_effects(
+    ops: Backend, links: Links, sums: list[Array], held: Sequence[Array] | None = None
+) -> tuple[list[Array], Array]:
+    """α for each effect, from sums by level of columns of length one; and the error left in each.
+
+    `held` marks levels of each effect, but for the eliminated one, that stay at zero.
+    """
     xp, schur = ops.xp, _Schur(ops, links)
     first = sums[schur.first]
     if len(sums) == 1:
         return [schur.means(first)], xp.zeros_like(first[0, :])
     right = xp.concat([sums[j] for j in schur.spans]) - schur.back(schur.means(first))
     inverse, target = schur.inverse_diagonal(), accuracy(ops, right.dtype)
+    if held is not None:
+        inverse = xp.where(xp.concat([held[j] for j in schur.spans])[:, None], 0.0, inverse)
     single = right.dtype == xp.float32
     plain = _SINGLE_ITERATIONS if single else _PLAIN_ITERATIONS
     solved = _conjugate_gradients(schur, lambda r: r * inverse, xp.zeros_like(right), right, plain)
@@ -151,7 +160,7 @@ def _coarse_solve(schur: _Schur, free: Array) -> Callable[[Array], Array]:
     cells, count = {}, 0
     for j, span in schur.spans.items():
         own, size = _neighbourhoods(schur, j, free[span])
-        cells[j], count = xp.where(own < 0, -1, own + count), count + size
+        cells[j], count = xp.where((own < 0) | ~free[span], -1, own + count), count + size
     cell = xp.concat(list(cells.values()))
     inside, cell = ops.cast(cell >= 0, links.totals[0].dtype), xp.where(cell < 0, 0, cell)
 

@@ -6,7 +6,8 @@ import math
 import operator
 from typing import Any, NamedTuple
 
-from anyols._absorb import levels, projection
+from anyols._absorb import dense, levels, projection
+from anyols._absorb.parameters import Parameters, count_parameters
 from anyols._backends import Array, Backend, compiled, map_leaves
 from anyols._backends.trees import add
 from anyols._covariance.cluster import outside_range
@@ -18,15 +19,12 @@ from anyols._solver import Settings, conditioning, passes
 from anyols._solver.settings import OFFSET_FLOOR, ROUNDING_UNITS
 from anyols._status import Status
 
-_MARGIN = 100
-
 
 class Within(NamedTuple):
     rows: WithinRows
     present: list[Array]
     components: tuple[tuple[Array, Array], ...]
-    parameters: Array
-    cluster_parameters: Array
+    parameters: Parameters
     singletons: Array
     y_norm: Array
     error: Array
@@ -53,28 +51,22 @@ def project(
     status, (x, y) = status | own_status, conditioning.measure(ops, moments)
     shift = passes.Shift(*(ops.cast(ops.cast(part, given.dtype), rows.dtype) for part in moments.shift))
 
-    links, every = levels.Links.of(ops, effects, weights), xp.any(weights[:1] >= 0)
+    links, weighted = levels.Links.of(ops, effects, weights), given.weights is not None
     present, components = [total > 0 for total in links.totals], links.components(ops)
-    nested = [
-        functools.reduce(
-            operator.or_, (levels.is_nested(ops, effect, way, weights > 0) for way in clusters), ~every
-        )
-        for effect in effects
-    ]
-    overlap, counted = levels.overlaps(ops, present, components), ~xp.stack(nested)
-    counts = [levels.count_parameters(ops, overlap, mask) for mask in (counted | True, counted)]
-    del weights
+    parameters = count_parameters(ops, effects, clusters, weights > 0, links, components, weighted)
+    small = weighted and rows.dtype != xp.float32 and dense.is_small(effects, rows.length)
+    weights = weights if small else None
 
-    within, error = _less_effects(
-        rows, effects, links, shift, positive(ops, xp.concat([x.shifted, y.shifted]))
-    )
+    unit = positive(ops, xp.concat([x.shifted, y.shifted]))
+    within, error = _less_effects(rows, effects, links, shift, unit, weights)
+    error = xp.maximum(error, parameters.error)
     accuracy = projection.accuracy(ops, rows.dtype)
     status = status | flag(ops, (status == 0) & (error > accuracy), Status.NOT_CONVERGED)
     if (outside := outside_range(ops, effects)) is not None:
         status = status | outside | flag(ops, outside != 0, Status.NO_ROWS)
 
     # What is left of a column that the effects explain is the rounding of the column as it was given.
-    rounding = _MARGIN * max(given.eps, accuracy * (len(effects) > 1))
+    rounding = projection.MARGIN * max(given.eps, accuracy * (len(effects) > 1))
     x_eps = ops.asarray([max(ROUNDING_UNITS * eps, OFFSET_FLOOR) for eps in settings.x_eps], x.raw)
     blur = (
         xp.maximum(x.raw * x_eps, x.shifted * max(rounding, settings.printed)),
@@ -87,23 +79,34 @@ def project(
     narrowed = {name: narrow(getattr(within, name)) for name in ("weights", "shift", "effects")}
     within = dataclasses.replace(within, dtype=given.dtype, blur=narrow(blur), **narrowed)
     pairs = tuple(components[pair] for pair in sorted(components))
-    return Within(within, present, *narrow((pairs, *counts, singletons, y.centred, error)))._replace(
+    return Within(within, present, *narrow((pairs, parameters, singletons, y.centred, error)))._replace(
         status=status
     )
 
 
 def _less_effects(
-    rows: ArrayRows, effects: list[Codes], links: levels.Links, shift: passes.Shift, unit: Array
+    rows: ArrayRows,
+    effects: list[Codes],
+    links: levels.Links,
+    shift: passes.Shift,
+    unit: Array,
+    weights: Array | None,
 ) -> tuple[WithinRows, Array]:
-    """The projected rows, and the largest error left in a column, as a share of its `unit`."""
+    """The projected rows, and the largest error left in a column, as a share of its `unit`.
+
+    `weights` are given if the problem is small enough for `dense`.
+    """
     ops, xp, p = rows.ops, rows.ops.xp, rows.X.shape[-1]
+
+    def as_tables(values: list[Array]) -> Any:
+        return tuple((v[:, :p] * unit[:p], v[:, p:] * unit[p:]) for v in values)
 
     def solved(source: ArrayRows, origin: passes.Shift) -> tuple[Any, Array, Array]:
         sums = [source.sum_by(e.ids, e.count, _weighted_columns, origin).mT / unit for e in effects]
         values, error = projection.solve_effects(ops, links, sums)
         moved = xp.sqrt(xp.abs(sum(map(ops.column_dot, values, sums))))
         del sums
-        return tuple((v[:, :p] * unit[:p], v[:, p:] * unit[p:]) for v in values), error, moved
+        return as_tables(values), error, moved
 
     def less(tables: Any) -> WithinRows:
         own = tuple((effect.ids, *table) for effect, table in zip(effects, tables, strict=True))
@@ -113,10 +116,22 @@ def _less_effects(
 
     def again(_: Any, state: tuple[Any, Array]) -> tuple[Any, Array]:
         more, error, moved = solved(less(state[0]), conditioning.origin(ops, shift))
-        return add(state[0], more), xp.maximum(error, moved / _MARGIN)
+        return add(state[0], more), xp.maximum(error, moved / projection.MARGIN)
 
-    state = solved(rows, shift)[:2]
-    tables, error = ops.repeat(3, again, state) if rows.dtype == xp.float32 else state
+    def iterated() -> tuple[Any, Array]:
+        state = solved(rows, shift)[:2]
+        return ops.repeat(3, again, state) if rows.dtype == xp.float32 else state
+
+    def factored() -> tuple[Any, Array]:
+        columns = rows.map(_shifted_columns, shift) / unit[:, None]
+        return as_tables(dense.solve_effects(ops, effects, links, weights, columns)), xp.zeros_like(unit)
+
+    if weights is None:
+        tables, error = iterated()
+    else:
+        uneven = dense.are_uneven(ops, weights)
+        blank = as_tables([ops.full((e.count, unit.shape[0]), 0, unit) for e in effects]), xp.zeros_like(unit)
+        tables, error = ops.when(uneven, factored, ops.when(~uneven, iterated, blank))
     return less(tables), xp.max(xp.where(xp.isnan(error), 0.0, error), keepdims=True)
 
 
@@ -150,10 +165,14 @@ def _count_bad_values(ops: Backend, block: Block) -> Array:
     return ops.xp.count_nonzero(bad & (block.weights != 0))
 
 
-def _weighted_columns(ops: Backend, block: Block, shift: passes.Shift) -> Array:
-    columns = ops.xp.concat(
+def _shifted_columns(ops: Backend, block: Block, shift: passes.Shift) -> Array:
+    return ops.xp.concat(
         [ops.centre(block.X, shift.x, block.weights), ops.centre(block.y, shift.y, block.weights)]
     )
+
+
+def _weighted_columns(ops: Backend, block: Block, shift: passes.Shift) -> Array:
+    columns = _shifted_columns(ops, block, shift)
     if block.weights is not None:
         columns *= block.weights
     return columns

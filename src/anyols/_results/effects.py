@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from anyols._absorb.estimation import check_supported, estimate_within
+from anyols._absorb.references import References
 from anyols._backends import Array, compiled
 from anyols._covariance import Covariance, Errors
 from anyols._inputs.host import column_labels
@@ -15,42 +16,33 @@ from anyols._results.grouped import find_labels
 from anyols._results.model import Data, Model
 from anyols._results.new_rows import read_own_rows
 from anyols._results.sandwich import with_status
-from anyols._rows import ArrayRows, take_last
+from anyols._rows import ArrayRows
 from anyols._solver import Settings
 from anyols._status import InferenceWarning, Status, warn
 
 
 @compiled
 def normalised(fit: Estimates) -> tuple[Array, ...]:
-    """The effects as R's dummies would give them: each after the first starts from zero at its first level.
+    """The effects as R's dummies would give them, with the intercept in the first.
 
-    The second does so in each connected component.
+    Each later one is zero at its first level in every connected component that it forms with an earlier one.
     """
     ops, xp, absorbed = fit.ops, fit.ops.xp, fit.absorbed
     first, *later = absorbed.effects
-    first = first + (absorbed.y_origin - ops.dot(absorbed.x_origin, fit.solution.beta))[:, None]
-    results = []
-    for j, values in enumerate(later):
-        levels = values.shape[-1]
-        rank = levels - ops.cast(ops.arange(levels, values), ops.widest("int", values))
-        rank = xp.where(xp.isnan(values), 1, rank)
-        if j == 0:
-            ours, theirs = absorbed.components[0]
-            size = (levels + first.shape[-1],)
-            lowest = xp.stack(
-                [
-                    ops.max_at(ops.full(size, 1, rank), theirs[i, :], rank[i, :])
-                    for i in range(theirs.shape[0])
-                ]
-            )
-            base = take_last(ops, values, levels - lowest)
-            results.append(values - take_last(ops, base, theirs))
-            first = first + take_last(ops, base, ours)
-        else:
-            base = take_last(ops, values, levels - xp.max(rank, axis=-1, keepdims=True))
-            results.append(values - base)
-            first = first + base
-    return first, *results
+    effects = first + (absorbed.y_origin - ops.dot(absorbed.x_origin, fit.solution.beta))[:, None], *later
+    order = range(len(effects))
+
+    def rebased(i: int, outcomes: slice) -> tuple[Array, ...]:
+        values = [own[outcomes, :].mT for own in effects]
+        pairs = zip(itertools.combinations(order, 2), absorbed.components, strict=True)
+        components = {pair: (a[i, :], b[i, :]) for pair, (a, b) in pairs}
+        present = [xp.any(~xp.isnan(own), axis=1) for own in values]
+        references = References.of(ops, present, components, order, by_label=True)
+        return tuple(own.mT for own in references.rebase(values))
+
+    # Outcomes that miss different rows have components of their own.
+    count = absorbed.singletons.shape[0]
+    return ops.join([rebased(i, slice(i, i + 1) if count > 1 else slice(None)) for i in range(count)], axis=0)
 
 
 def find_effects(
@@ -90,9 +82,8 @@ def effects_of_rows(fit: Estimates, model: Model, rows: ArrayRows, absorb: Any) 
             )
     if not ops.is_traced(undetermined) and ops.may_hold(undetermined):
         warn(
-            "Some rows are NaN: a level of theirs had no row in use, as after dropping singletons, "
-            "or no rows of "
-            "the fit connect their levels.",
+            "Some rows are NaN, as they are not estimable: a level of theirs had no row in use, as after "
+            "dropping singletons, or no rows of the fit connect their levels in a way that fixes their sum.",
             InferenceWarning,
         )
     return total
@@ -101,9 +92,13 @@ def effects_of_rows(fit: Estimates, model: Model, rows: ArrayRows, absorb: Any) 
 @compiled
 def _sum(fit: Estimates, labels: list[Codes]) -> tuple[Array, Array]:
     xp, absorbed = fit.ops.xp, fit.absorbed
-    total: Any = sum(
-        xp.take(values, codes.ids, axis=1) for values, codes in zip(absorbed.effects, labels, strict=True)
-    )
+
+    def summed(tables: tuple[Array, ...]) -> Array:
+        return sum(xp.take(table, codes.ids, axis=1) for table, codes in zip(tables, labels, strict=True))
+
+    total = summed(absorbed.effects)
+    if absorbed.null_vectors:
+        total = fit.nan_where(xp.any(xp.abs(summed(absorbed.null_vectors)) > 1, axis=-1), total)
     for components, pair in zip(absorbed.components, itertools.combinations(labels, 2), strict=True):
         a, b = (xp.take(own, codes.ids, axis=1) for own, codes in zip(components, pair, strict=True))
         total = fit.nan_where(a != b, total)

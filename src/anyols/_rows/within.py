@@ -22,6 +22,11 @@ class WithinRows(ArrayRows):
     def fused(self) -> bool:
         return False
 
+    def means(self) -> tuple[Array, Array, Array]:
+        """Zero. The means of a sample that missed the heaviest rows would be a shift that costs digits."""
+        x_mean, y_mean, total = super().means()
+        return self.ops.xp.zeros_like(x_mean), self.ops.xp.zeros_like(y_mean), total
+
     def inherited_blur(self) -> tuple[Array, Array]:
         return self.blur
 

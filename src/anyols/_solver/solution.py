@@ -23,6 +23,12 @@ class Absorbed(NamedTuple):
     singletons: Array
     error: Array
     """What the iterations left in the projected columns, as a share of their spread."""
+    null_vectors: tuple[Array, ...] = ()  # (k, levels, probes)
+    """Of three or more effects: random values of the levels that change no fitted value.
+
+    They show the redundancies that `components` do not. A row whose values add up to more than one in size
+    is not estimable.
+    """
 
 
 class Solution(NamedTuple):
