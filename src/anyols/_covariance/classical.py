@@ -34,7 +34,7 @@ class Classical(Covariance):
         if self.sigma is None:
             return
         sigma = as_array(self.sigma, "sigma")
-        if sigma.ndim or not (backend_of(sigma).is_traced(sigma) or 0 < float(sigma) < math.inf):
+        if sigma.ndim or not (backend_of(sigma).is_traced(sigma) or 0 < sigma < math.inf):
             raise ValueError(
                 f"sigma={self.sigma!r} is not one positive, finite number. For a noise level that differs "
                 "between rows, pass weights=1/sigma**2 and sigma=1."

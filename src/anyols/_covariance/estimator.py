@@ -28,7 +28,7 @@ class Errors(NamedTuple):
 
 
 Labels = dict[str, Any]
-"""An estimator's labels on the device: `Codes`, or an array of periods."""
+"""An estimator's labels on the device: `Codes` or `Times`."""
 
 
 class Covariance(abc.ABC):
@@ -44,7 +44,7 @@ class Covariance(abc.ABC):
         """Encode the labels, and drop or refuse the rows that lack one."""
         labels = {}
         for name, column in self.columns().items():
-            encoded = encode(column, name, rows.length)
+            encoded = encode(column, name, rows.length, compact=True)
             rows = without_unlabelled(rows, encoded.missing, name)
             labels[name] = self.place(rows, encoded, name)
         return rows, labels

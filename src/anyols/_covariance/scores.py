@@ -31,7 +31,7 @@ class Standardised(NamedTuple):
 def frame_of(ops: Backend, solution: Solution) -> Frame:
     """The frame in which the design is orthonormal and the residuals are in units of sigma."""
     df = ops.cast(solution.nobs - solution.rank, solution.beta.dtype)
-    unit = positive(ops, solution.residual_norm) / ops.xp.sqrt(df)
+    unit = positive(ops, solution.residual_norm) / ops.xp.sqrt(positive(ops, df))
     basis = basis_of(ops, solution)[..., 0, :, :]
     return Frame(solution.x_shift[..., 0, :], solution.y_shift, basis, solution.beta, unit)
 

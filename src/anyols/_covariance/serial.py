@@ -5,14 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from anyols._backends import Array, Backend, Frame, compiled
+from anyols._backends import Array, Backend, Frame, backend_of, compiled
 from anyols._covariance.bartlett import bartlett
 from anyols._covariance.cluster import label_status, outside_range, row_counts, score_sums
 from anyols._covariance.estimator import Covariance, Errors, Labels
+from anyols._covariance.periods import periods, read_times
 from anyols._covariance.scores import frame_of, score_values, standardise
 from anyols._inputs.labels import Codes, Encoded, on_device
 from anyols._inputs.options import check_count
-from anyols._inputs.times import periods
+from anyols._inputs.times import Times
 from anyols._masks import flag
 from anyols._rows import ArrayRows, Block, sort_by, take_last
 from anyols._solver import Solution
@@ -31,7 +32,8 @@ class NeweyWest(Covariance):
         The last lag with any weight. By default floor(4·(T/100)^(2/9)), for the T rows of the longest series.
     time : labels, shape (n,), optional
         Whole numbers, dates or `Codes`. Gaps count: a period is the largest step that divides them all, or
-        a month for monthly dates. By default the rows in use are consecutive.
+        a month for monthly dates. A stamp off the grid of the others is an error. By default
+        the rows in use are consecutive.
     unit : labels, shape (n,), optional
         Panel units. Lags stay within a unit.
 
@@ -56,17 +58,17 @@ class NeweyWest(Covariance):
         return super().bind(rows.gathered("NeweyWest"))
 
     def place(self, rows: ArrayRows, encoded: Encoded, name: str) -> Any:
-        if name != "time":
-            return super().place(rows, encoded, name)
-        ops, in_use = rows.ops, None
-        if encoded.levels is not None and (rows.weights is not None or rows.drop_missing):
-            counts = row_counts(rows, super().place(rows, encoded, name))
-            if not ops.is_traced(counts):
-                in_use = ops.to_host(counts).reshape(-1, encoded.count).sum(axis=0) > 0
-        return on_device(rows, periods(encoded, _most_lags(self.lags, rows.length) + 1, in_use), name)
+        if name == "time" and isinstance(self.time, Codes):  # they are periods, however many are unused
+            ids = encoded.ids
+            ids = ids if encoded.levels is None else take_last(backend_of(ids), encoded.levels, ids)
+            return Times(on_device(rows, ids, name), None)
+        codes = super().place(rows, encoded, name)
+        return read_times(rows, codes, encoded.levels) if name == "time" else codes
 
     def estimate(self, rows: ArrayRows, solution: Solution, labels: Labels) -> Errors:
         rows, time, unit = rows.gathered("NeweyWest"), labels.get("time"), labels.get("unit")
+        if time is not None:
+            time = periods(rows, time, _most_lags(self.lags, rows.length) + 1)
         if rows.frequency:
             rows, time, unit = _repeated(rows, time, unit)
         return _newey_west(rows, solution, time, unit, lags=self.lags)
@@ -216,7 +218,7 @@ def _repeated(
     single = dataclasses.replace(rows, weights=None, frequency=False).take(
         index[(*[None] * len(rows.batch), ...)]
     )
-    time = None if time is None else xp.take(time, index)
+    time = None if time is None else take_last(ops, time, index)
     return single, time, None if unit is None else Codes(xp.take(unit.ids, index), unit.count)
 
 

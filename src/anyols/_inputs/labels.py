@@ -1,6 +1,7 @@
 """Labels of any kind as small integers on the device of the data."""
 
 import dataclasses
+import datetime
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,11 @@ from anyols._backends import Array, Backend, backend_of, is_cudf, is_device_arra
 from anyols._inputs.arrays import check_same_place
 from anyols._inputs.host import column_labels, is_null
 from anyols._inputs.options import check_count
+from anyols._inputs.times import Times
 from anyols._rows import ArrayRows, renumber
+
+_MOST_UNUSED_CODES = 10**6
+"""Tables have an entry for every code. With this many more codes than rows, they are still small."""
 
 
 @pytree
@@ -22,7 +27,8 @@ class Codes:
     ids : integer array, shape (n,)
         Values from 0 to `count - 1`.
     count : int
-        The number of labels. It fixes shapes, and need not all occur.
+        The number of labels. It fixes shapes, and need not all occur. For `by` and `absorb`, and under
+        `jax.jit`, it may exceed the number of rows by a million at most.
 
     Examples
     --------
@@ -87,26 +93,37 @@ class Levels:
         return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)
 
 
-def regroup(ops: Backend, labels: Any, index: Array) -> Any:
+def regroup(ops: Backend, labels: Codes | Times, index: Array) -> Codes | Times:
     """The labels of the rows at `index`. `Codes` are renumbered in each group, to keep them few."""
-    xp = ops.xp
-    ids = labels.ids if isinstance(labels, Codes) else labels
-    ids = xp.reshape(xp.take(ids, xp.reshape(xp.where(index < 0, 0, index), (-1,))), index.shape)
-    if not isinstance(labels, Codes):
-        return ids
-    length = index.shape[-1]
-    return Codes(ids, labels.count) if labels.count <= length else Codes(renumber(ops, ids), length)
+    xp, length = ops.xp, index.shape[-1]
+    ids = xp.reshape(xp.take(labels.ids, xp.reshape(xp.where(index < 0, 0, index), (-1,))), index.shape)
+    if isinstance(labels, Codes) and labels.count > length:
+        return Codes(renumber(ops, ids), length)
+    return dataclasses.replace(labels, ids=ids)
 
 
-def encode(labels: Any, name: str, n: int) -> Encoded:
+def encode(labels: Any, name: str, n: int, most_codes: int = 0, compact: bool = False) -> Encoded:
+    """`Codes` keep their numbers, unless they far outnumber both the rows and `most_codes`.
+
+    Then they are refused; or numbered again if `compact`, for results that have no entry for each code.
+    """
     if isinstance(labels, Codes):
-        return _checked_codes(labels, name, n)
+        ids = _checked_codes(labels, name, n)
+        if labels.count <= max(most_codes, n + _MOST_UNUSED_CODES):
+            return Encoded(ids, labels.count)
+        if compact and not backend_of(ids).is_traced(ids):
+            return encode(ids, name, n)
+        raise ValueError(
+            f"The Codes of {name} have count={labels.count:,} for {n:,} rows, and the limit is "
+            f"{_MOST_UNUSED_CODES:,} more than the rows. Pass the labels without Codes, or number them "
+            "from 0 with np.unique(ids, return_inverse=True)."
+        )
     if isinstance(labels, str) or labels is None or column_labels(labels) is not None:
         found = "a table" if column_labels(labels) is not None else repr(labels)
         raise TypeError(f"{name} is {found}, but must be one label for each row. Pass a single column.")
     backend_of(labels)  # which refuses what is lazy
     if is_cudf(labels):
-        labels = labels.to_cupy() if labels.dtype.kind in "iu" and not labels.hasnans else labels.to_pandas()
+        labels = _from_cudf(labels)
     if hasattr(labels, "factorize") and labels.dtype.kind in "OT":
         return _encode_by_pandas(labels, name, n)
     values = labels if is_device_array(labels) else host_labels(labels)
@@ -132,6 +149,16 @@ def encode(labels: Any, name: str, n: int) -> Encoded:
             else ops.cast(~missing, xp.int32)
         )
         return Encoded(ids, max(1, levels.shape[0]), levels, missing)
+
+
+def _from_cudf(labels: Any) -> Any:
+    """Complete integers stay on the device. Anything else goes to pandas."""
+    integers = labels.dtype.kind in "iu"
+    if integers and not labels.hasnans:
+        return labels.to_cupy()
+    values = labels.to_pandas()
+    # Beside nulls, integers come as floats, which would merge large ones.
+    return labels.to_pandas(nullable=True) if integers and (values.abs() >= 2**53).any() else values
 
 
 def _encode_by_pandas(labels: Any, name: str, n: int) -> Encoded:
@@ -200,6 +227,9 @@ def _declared_order(labels: Any) -> dict[Any, int] | None:
 def _encode_objects(items: list[Any], name: str, order: dict[Any, int] | None) -> Encoded:
     try:
         distinct = dict.fromkeys(items, -1)
+        if any(type(item) is datetime.datetime and item.tzinfo for item in distinct):
+            items = list(map(_unfolded, items))
+            distinct = dict.fromkeys(items, -1)
         known = (item for item in distinct if not (is_null(item) or item != item))
         levels = sorted(known, key=None if order is None else order.__getitem__)
     except TypeError as error:
@@ -215,8 +245,15 @@ def _encode_objects(items: list[Any], name: str, order: dict[Any, int] | None) -
     return Encoded(np.maximum(ids, 0), max(1, len(levels)), array, missing)
 
 
-def _checked_codes(codes: Codes, name: str, n: int) -> Encoded:
-    ids = codes.ids if is_device_array(codes.ids) else np.asarray(codes.ids)
+def _unfolded(item: Any) -> Any:
+    """When summer time ends, Python tells the repeated hour from the first only by a fixed offset."""
+    repeated = getattr(item, "fold", 0) and item.tzinfo
+    return item.replace(tzinfo=datetime.timezone(item.utcoffset()), fold=0) if repeated else item
+
+
+def _checked_codes(codes: Codes, name: str, n: int) -> Array:
+    ids = _from_cudf(codes.ids) if is_cudf(codes.ids) else codes.ids
+    ids = ids if is_device_array(ids) else np.asarray(ids)
     ops = backend_of(ids)
     _check_shape(ids, name, n)
     if n and not ops.xp.isdtype(ids.dtype, "integral"):
@@ -231,7 +268,7 @@ def _checked_codes(codes: Codes, name: str, n: int) -> Encoded:
                 f"The Codes of {name} run from {low} to {high}, but count={codes.count}. "
                 "Number them from 0 to count - 1."
             )
-    return Encoded(ids, codes.count)
+    return ids
 
 
 def on_device(rows: ArrayRows, integers: Array, name: str) -> Array:

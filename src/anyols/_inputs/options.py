@@ -1,8 +1,14 @@
 """Checks of arguments that are not data."""
 
+import datetime
 import numbers
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from anyols._status import InferenceWarning, warn
 
 
 class Options(NamedTuple):
@@ -37,17 +43,35 @@ def check_flag(name: str, value: Any) -> bool:
 
 
 def check_level(level: Any) -> float:
-    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+    if not isinstance(level, numbers.Real) or _is_span(level) or not 0 < float(level) < 1:
         raise ValueError(f"level={level!r} is not between 0 and 1. Pass 0.95 for a 95% interval.")
-    return float(level)
+    if (coverage := float(level)) < 0.5:
+        warn(
+            f"level={level} gives a {100 * coverage:g}% interval, since it is the coverage and not the "
+            f"significance level. For a {100 * (1 - coverage):g}% interval, pass level={1 - coverage:g}.",
+            InferenceWarning,
+        )
+    return coverage
 
 
 def check_count(name: str, value: Any, least: int = 0) -> int:
+    if _is_span(value):
+        raise TypeError(
+            f"{name}={value!r} is a span of time, but must be a count. Pass a whole number of {least} or "
+            "more, such as the number of rows or periods in that span."
+        )
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name}={value!r} is not an integer. Pass a whole number of {least} or more.")
     if int(value) < least:
         raise ValueError(f"{name}={value} is too small. Pass a whole number of {least} or more.")
     return int(value)
+
+
+def _is_span(value: Any) -> bool:
+    """Whether it is a duration, a pandas offset or text like "30D". NumPy's passes for an integer."""
+    if isinstance(value, str):
+        return re.fullmatch(r"\d+ ?[A-Za-z]+", value) is not None
+    return isinstance(value, np.timedelta64 | datetime.timedelta) or hasattr(type(value), "rollforward")
 
 
 def coefficient_names(names: Any, labels: tuple[Any, ...] | None, p: int, intercept: bool) -> tuple[str, ...]:

@@ -1,67 +1,89 @@
-"""Times as whole numbers of periods."""
+"""Times of any type as whole numbers, on each of the clocks by which they might be evenly spaced."""
 
+import dataclasses
 import datetime
+from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 
-from anyols._backends import Array, backend_of
-from anyols._inputs.labels import Encoded
+from anyols._backends import Array
 
 
-def periods(time: Encoded, reach: int, in_use: np.ndarray | None) -> Array:
-    """The period of each row, from the times `in_use`. Gaps are cut to `reach`, to keep the numbers small."""
-    in_use = np.ones(time.count, bool) if in_use is None else in_use
-    if time.levels is None or in_use.sum() < 2:
-        return time.ids
-    gaps = np.diff(_ticks(backend_of(time.levels).to_host(time.levels)[in_use]))
-    gaps = np.minimum(gaps // np.gcd.reduce(gaps), reach).astype(np.int64)
-    period = np.zeros(time.count, np.int64)
-    period[in_use] = np.cumulative_sum(gaps, include_initial=True)
-    ops = backend_of(time.ids)
-    with ops.eagerly():
-        return ops.xp.take(ops.asarray(period, time.ids), time.ids)
+class Clocks(NamedTuple):
+    """Readings for each distinct time, in order. The first two share a unit, and start from zero."""
+
+    ticks: Array
+    wall: Array | None = None
+    """Local time, for stamps with a time zone. By it, a day is a day when summer time starts."""
+    days: Array | None = None
+    months: Array | None = None
 
 
-def _ticks(levels: np.ndarray) -> np.ndarray:
-    """Sorted, distinct times as integers."""
-    if levels.dtype == object:
-        levels = _typed(levels)
-    if levels.dtype.kind == "M":
-        months, days = levels.astype("M8[M]"), levels.astype("M8[D]")
-        day, gaps = np.timedelta64(1, "D"), np.diff(days)
-        month_ends = ((days + day).astype("M8[M]") != months).all()
-        same_day = not np.ptp(days - months)
-        # Months differ in length, so monthly, quarterly and yearly dates are counted in months.
-        monthly = month_ends or same_day or (gaps.min() >= 25 * day and np.ptp(gaps))
-        if monthly and np.diff(months).all():
-            return months.astype(np.int64)
-        return (levels if np.ptp(levels - days) else days).astype(np.int64)
-    if levels.dtype.kind == "f" and not (np.isfinite(levels) & (levels == np.round(levels))).all():
-        raise ValueError(
-            "time has fractions, so its period is unclear. Pass whole numbers of periods, or dates."
-        )
-    if levels.dtype == object:
-        return levels  # integers beyond 64 bits
-    return levels.astype(np.uint64 if levels.dtype.kind == "u" else np.int64)
+@dataclasses.dataclass(frozen=True)
+class Times:
+    """The time of each row. Its period is left open, since that depends on the rows that a fit uses."""
+
+    ids: Array
+    """Positions among the `levels`, on the device."""
+    levels: np.ndarray | None
+    """The distinct times; None if they were given as `Codes`, which are periods already."""
+    clocks: Clocks | None = None
+    """On the host; None for times such as strings, which have only an order."""
 
 
-def _typed(levels: np.ndarray) -> np.ndarray:
+def fractions(levels: np.ndarray) -> np.ndarray:
+    """Which of the distinct times are numbers that are not whole."""
+    if levels.dtype == object and any(isinstance(level, float | Decimal) for level in levels):
+        levels = levels.astype(float)
+    if levels.dtype.kind != "f":
+        return np.zeros(len(levels), bool)
+    return ~np.isfinite(levels) | (levels != np.round(levels))
+
+
+def read_clocks(levels: np.ndarray) -> Clocks | None:
+    """The clocks of sorted, distinct times. Those with `fractions` get readings that mean nothing."""
+    if len(levels) < 2 or isinstance(levels[0], str | bytes | tuple):
+        return None
+    times, wall = _typed(levels) if levels.dtype == object else (levels, None)
+    if times.dtype.kind == "f":
+        whole = ~fractions(times)
+        times = np.where(whole, times, times[whole.argmax()] if whole.any() else 0)
+    readings = _small_integers(times if wall is None else np.concatenate([times, wall]))
+    clocks = Clocks(*np.split(readings, len(readings) // len(levels)))
+    if times.dtype.kind != "M":
+        return clocks
+    days, months = ((times if wall is None else wall).astype(unit) for unit in ("M8[D]", "M8[M]"))
+    return clocks._replace(days=days.astype(np.int64), months=months.astype(np.int64))
+
+
+def _small_integers(times: np.ndarray) -> np.ndarray:
+    """From zero, in the largest unit that keeps them whole."""
+    times = times.astype(np.int64) if times.dtype.kind in "Mmb" else times
+    if max(-int(times.min()), int(times.max())) < 2**62:
+        times = times.astype(np.int64)
+    else:  # differences could overflow
+        times = np.array([int(time) for time in times], object)
+    times = times - times.min()
+    times = times // max(1, np.gcd.reduce(times))
+    if times.max() >= 2**63:
+        raise ValueError("time spans more than 2⁶³ periods. Round it to a longer period.")
+    return times.astype(np.int64)
+
+
+def _typed(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Python objects as NumPy's types; and their local times, if they have a time zone."""
     first = levels[0]
     if hasattr(first, "ordinal"):  # a pandas Period
-        return np.array([level.ordinal for level in levels])
+        return np.array([level.ordinal for level in levels]), None
     if isinstance(first, datetime.datetime):
-        # By the clock on the wall, a day is a day when summer time starts; hours are by the true one.
-        daily = len({level.time() for level in levels}) == 1
-        zone = [
-            level if daily or level.tzinfo is None else level.astimezone(datetime.UTC) for level in levels
-        ]
-        return np.array([level.replace(tzinfo=None) for level in zone], "M8[us]")
+        wall = np.array([level.replace(tzinfo=None) for level in levels], "M8[us]")
+        if first.tzinfo is None:
+            return wall, None
+        return wall - np.array([level.utcoffset() for level in levels], "m8[us]"), wall
     if isinstance(first, datetime.time):
-        return np.array(
-            [datetime.datetime.combine(datetime.date(2000, 1, 1), level, None) for level in levels], "M8[us]"
-        )
+        day = datetime.date(2000, 1, 1)
+        return np.array([datetime.datetime.combine(day, level, None) for level in levels], "M8[us]"), None
     if isinstance(first, datetime.timedelta):
-        return np.array(levels.tolist(), "m8[us]")
-    if isinstance(first, str | bytes | tuple):
-        return np.arange(len(levels))  # nothing says how far apart they are
-    return np.array(levels.tolist(), "M8[D]" if isinstance(first, datetime.date) else None)
+        return np.array(levels.tolist(), "m8[us]"), None
+    return np.array(levels.tolist(), "M8[D]" if isinstance(first, datetime.date) else None), None

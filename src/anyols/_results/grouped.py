@@ -96,7 +96,7 @@ def find_labels(
     groups: Levels, rows: ArrayRows, by: Any, name: str = "by"
 ) -> tuple[Codes, Array | None, list[Any]]:
     """The fit's group of each row; which rows have none, if any; and the labels that are new."""
-    encoded = encode(by, name, rows.length)
+    encoded = encode(by, name, rows.length, most_codes=len(groups.values), compact=True)
     if backend_of(encoded.ids).is_traced(encoded.ids) and np.array_equal(
         groups.values, np.arange(encoded.count)
     ):

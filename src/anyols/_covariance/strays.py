@@ -1,0 +1,86 @@
+"""Stamps that lie off the grid of all the others.
+
+One daily stamp that is six hours late makes the period six hours, and every lag a quarter as long.
+"""
+
+import math
+
+import numpy as np
+
+from anyols._inputs.times import Clocks
+
+SHORTEST_MONTH = 25
+"""In days, from one monthly date to the next, allowing for business days and holidays."""
+_FEW = 0.1
+"""The largest share of the rows that can be strays. An extra bar at each close of trading is more."""
+_CHANCE = 1e-4
+"""A grid is real if times at random would fit it less often than this. 1990, 2000, 2005 have no stray."""
+_FEWEST_ON_GRID = 3
+_FEWEST_MONTHS = 5
+_DRIFT = 3
+"""The days by which a weekend or a holiday moves a monthly date."""
+
+
+def find_strays(clocks: Clocks, rows: np.ndarray, series: int = 1) -> np.ndarray:
+    """Which of some distinct times, with so many `rows` each, alone keep the period from being longer.
+
+    Among many `series`, more evidence is needed, since one of them may fit a grid by chance.
+    """
+    chance = _CHANCE / series
+    if clocks.days is not None and clocks.months is not None:
+        crowded = (np.diff(clocks.days) < SHORTEST_MONTH) | (np.diff(clocks.months) == 0)
+        if not crowded.any():
+            regular = _period(clocks.days) >= SHORTEST_MONTH
+            return _off_grid(clocks.days if regular else clocks.months, rows, chance)
+        if (strays := _off_the_month(clocks.days, crowded, rows)).any():
+            return strays
+    readings = [clocks.ticks]
+    if clocks.wall is not None and (np.diff(clocks.wall) > 0).all():
+        readings.insert(0, clocks.wall)
+    period = max(map(_period, readings))
+    for ticks in readings:
+        strays = _off_grid(ticks, rows, chance)
+        if strays.any() and _period(ticks[~strays]) > period:
+            return strays
+    return np.zeros(len(rows), bool)
+
+
+def _period(ticks: np.ndarray) -> int:
+    return int(np.gcd.reduce(np.diff(ticks)))
+
+
+def _are_few(strays: np.ndarray, rows: np.ndarray) -> bool:
+    return bool(0 < rows[strays].sum() <= max(1, _FEW * rows.sum()) and (~strays).sum() >= _FEWEST_ON_GRID)
+
+
+def _most_common(values: np.ndarray, rows: np.ndarray) -> int:
+    distinct, which = np.unique(values, return_inverse=True)
+    return int(distinct[np.bincount(which, rows).argmax()])
+
+
+def _off_grid(ticks: np.ndarray, rows: np.ndarray, chance: float) -> np.ndarray:
+    """Try, from fine to coarse, the steps that divide the most common gaps."""
+    ticks = (ticks - ticks[0]) // max(1, _period(ticks))
+    gaps, counts = np.unique(np.diff(ticks), return_counts=True)
+    steps = np.unique(np.gcd.accumulate(gaps[np.lexsort((-gaps, -counts))]))
+    for step in steps[steps > 1]:
+        strays = ticks % step != _most_common(ticks % step, rows)
+        if _are_few(strays, rows):
+            # In a panel, the rows that share a time are not separate evidence.
+            off = int(strays.sum())
+            on = rows[~strays].sum() / rows[strays].mean()
+            log_ways = math.lgamma(on + off + 1) - math.lgamma(on + 1) - math.lgamma(off + 1)
+            if log_ways - (on - 1) * math.log(step) < math.log(chance):
+                return strays
+    return np.zeros(len(rows), bool)
+
+
+def _off_the_month(days: np.ndarray, crowded: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Of each two dates that are too close to be monthly, the one further from the usual day of the month."""
+    dates = days.astype("M8[D]")
+    day = (dates - dates.astype("M8[M]")).astype(np.int64)
+    distance = np.abs(day - _most_common(day, rows))
+    pairs, strays = np.flatnonzero(crowded), np.zeros(len(rows), bool)
+    strays[pairs + (distance[pairs + 1] >= distance[pairs])] = True
+    monthly = (~strays).sum() >= _FEWEST_MONTHS and np.median(distance) <= _DRIFT
+    return strays & (monthly and _are_few(strays, rows))
