@@ -73,6 +73,19 @@ assert anyols.Accumulator.load(path).chunks == 1
 assert anyols.ols_chunks([(X, y)]).nobs == len(y)
 """
 
+MID_WIDE_FIT = """
+wide = X.reshape(-1, 150)[:1500]
+
+def work():
+    while not resume.is_set():
+        anyols.ols(wide, y[:1500])
+        paused.set()
+
+for _ in range(4):
+    paused.clear(), resume.clear()
+    fork_during(work, lambda: anyols.ols(wide, y[:1500]))
+"""
+
 MID_PROPERTY = """
 import functools
 
@@ -106,16 +119,14 @@ class Obstacle:
             pause()
             _imp.acquire_lock()
 
-forks._IMPORT_SECONDS = 0
+forks._LONGEST_WAIT = 0
 sys.meta_path.insert(0, Obstacle)
 fork_during(lambda: anyols.ols(X[:9, 1:], y[:9]), lambda: anyols.ols(X[:9, 1:], y[:9]).pvalues)
 """
 
 
-@pytest.mark.parametrize(
-    "script",
-    [MID_FIT, MID_PROPERTY, MID_IMPORT, LATE_IMPORT],
-    ids=["fit", "property", "import", "late import"],
-)
-def test_the_child_does_not_hang(script, tmp_path):
-    subprocess.run([sys.executable, "-c", PRELUDE + script, tmp_path / "job"], check=True, timeout=120)
+@pytest.mark.parametrize("case", ["MID_FIT", "MID_WIDE_FIT", "MID_PROPERTY", "MID_IMPORT", "LATE_IMPORT"])
+def test_neither_process_hangs(case, tmp_path):
+    subprocess.run(
+        [sys.executable, "-c", PRELUDE + globals()[case], tmp_path / "job"], check=True, timeout=120
+    )

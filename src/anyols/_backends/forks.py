@@ -1,10 +1,11 @@
-"""Locks that are safe in a forked child.
+"""A fork while other threads fit.
 
 Only the thread that forks lives on in the child. A lock that any other thread held would stay held for ever.
 """
 
 # These two take locks before a fork. Hooks run in reverse order, so ours will wait while theirs are free.
 import concurrent.futures.thread  # noqa: F401
+import contextlib
 import functools
 import importlib
 import logging  # noqa: F401
@@ -13,25 +14,38 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Hashable
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 _IMPORTED_BY_FITS = {"anyols", "formulaic", "jax", "narwhals", "numpy", "pandas", "pyarrow", "scipy", "tqdm"}
-_IMPORT_SECONDS = 30
+_LONGEST_WAIT = 60  # seconds. The other thread might be waiting for the one that forks.
 _HAVE_PROPERTIES = ("anyols", "formulaic")
 
 no_fork = threading.RLock()
 """Held for a moment, while state that the whole process shares is changed. A fork waits for it."""
 
+_fork_waiting = threading.RLock()
+_busy_threads: list[int] = []
 _locks: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 _import_locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
 
 
-def lock_for(key: Hashable) -> AbstractContextManager[Any]:
+def lock_for(key: Hashable) -> contextlib.AbstractContextManager[Any]:
     """The one lock of `key`. A fork does not wait for it, and the child finds it free."""
     with no_fork:
         return _locks.setdefault(key, threading.RLock())
+
+
+@contextlib.contextmanager
+def delaying_forks() -> Iterator[None]:
+    """Longer work that a fork waits for. Meanwhile no thread starts more of it."""
+    thread = threading.get_ident()
+    with contextlib.nullcontext() if thread in _busy_threads else _fork_waiting:
+        _busy_threads.append(thread)
+    try:
+        yield
+    finally:
+        _busy_threads.remove(thread)
 
 
 def _imports_of_other_threads() -> list[str]:
@@ -40,12 +54,24 @@ def _imports_of_other_threads() -> list[str]:
     return [name for name in held if name.partition(".")[0] in _IMPORTED_BY_FITS]
 
 
-def _before_fork() -> None:
+def _others_are_busy() -> bool:
     # A first fit imports what it needs. A child cannot finish that, nor repeat a package that is half done.
-    deadline = time.monotonic() + _IMPORT_SECONDS
-    while _imports_of_other_threads() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    no_fork.acquire()
+    return bool(set(_busy_threads) - {threading.get_ident()} or _imports_of_other_threads())
+
+
+def _before_fork() -> None:
+    _fork_waiting.acquire()
+    deadline = time.monotonic() + _LONGEST_WAIT
+    try:
+        while _others_are_busy() and time.monotonic() < deadline:
+            time.sleep(0.01)
+    finally:  # even after an interrupt, Python goes on to fork
+        no_fork.acquire()
+
+
+def _in_parent() -> None:
+    no_fork.release()
+    _fork_waiting.release()
 
 
 def _free_imports() -> None:
@@ -75,7 +101,9 @@ def _free_cached_properties() -> None:
 
 
 def _in_child() -> None:
-    no_fork._at_fork_reinit()  # type: ignore[attr-defined]
+    for lock in (no_fork, _fork_waiting):
+        lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _busy_threads[:] = [thread for thread in _busy_threads if thread == threading.get_ident()]
     _locks.clear()
     _free_imports()
     _free_progress_bars()
@@ -84,4 +112,4 @@ def _in_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=no_fork.release, after_in_child=_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -18,7 +18,7 @@ from anyols._backends.frames import Array
 from anyols._backends.numpy import small
 from anyols._backends.numpy.labels import LabelOperations
 from anyols._backends.numpy.products import BlockProducts
-from anyols._backends.numpy.threads import parallel_map, quiet_blas
+from anyols._backends.numpy.threads import parallel_map, quiet_blas, threaded_blas
 from anyols._backends.portable import BlockStep, blocks
 from anyols._backends.trees import add, map_leaves, merge_pairwise
 
@@ -30,6 +30,7 @@ _RUN = 16
 _WIDE = 500
 _ROWS_PER_COLUMN = 16 * (os.cpu_count() or 1)
 _SERIAL_COLUMNS = 24  # up to here, BLAS does not wake its threads for a square matrix
+_SERIAL_WORK = 2**17  # nor for a product of this many multiplications
 _FEW_ELEMENTS = 2**15
 _OLD_SCIPY = scipy.__version__.startswith("1.16.")
 
@@ -37,11 +38,15 @@ _OLD_SCIPY = scipy.__version__.startswith("1.16.")
 class NumPyBackend(BlockProducts, LabelOperations):
     def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
         shape: tuple[int, ...] = getattr(like, "shape", ())
-        # Beside a short pass, factoring a wide matrix is worth BLAS's own threads.
-        if len(shape) < 2 or shape[-1] > max(_WIDE, shape[-2] // _ROWS_PER_COLUMN):
+        size = math.prod(shape)
+        if len(shape) < 2:
             return super().scope(like)
-        tall, triangle = 8 * math.prod(shape) > _BLOCK_BYTES // 2, shape[-2] == shape[-1] > _SERIAL_COLUMNS
-        return quiet_blas() if tall or triangle else super().scope(like)
+        # Beside a short pass, factoring a wide matrix is worth BLAS's own threads.
+        wide = shape[-1] > max(_WIDE, shape[-2] // _ROWS_PER_COLUMN)
+        tall, triangle = 8 * size > _BLOCK_BYTES // 2, shape[-2] == shape[-1] > _SERIAL_COLUMNS
+        if (tall or triangle) and not wide:
+            return quiet_blas()
+        return threaded_blas() if size * shape[-1] > _SERIAL_WORK else super().scope(like)
 
     def device(self, array: Array) -> Any:
         return "cpu"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends.forks import no_fork
+from anyols._backends.forks import delaying_forks, no_fork
 from anyols._backends.numpy import blas
 
 
@@ -28,11 +28,16 @@ class _BlasLimit:
         self._process_undo: blas.Limits = {}
         self._mine = threading.local()
 
+    @property
+    def share(self) -> int:
+        """The threads that this one may start, or zero if it does not hold BLAS to one."""
+        return getattr(self._mine, "share", 0)
+
     @contextlib.contextmanager
     def lowered(self, alone: bool = False) -> Iterator[int]:
         """Hold BLAS to one thread, and give this caller's share of the threads that it had."""
-        if share := getattr(self._mine, "share", 0):
-            yield share
+        if self.share:
+            yield self.share
             return
         caller = threading.get_ident()
         with no_fork:
@@ -48,7 +53,7 @@ class _BlasLimit:
             allowed //= max(blas.limits_of(per_process).values(), default=1)
             self._mine.share = 1 if alone else max(1, allowed // len(self._callers))
         try:
-            yield self._mine.share
+            yield self.share
         finally:
             self._mine.share = 0
             with no_fork:
@@ -79,6 +84,13 @@ _limit = _BlasLimit()
 def quiet_blas() -> Iterator[None]:
     """Keep BLAS's own threads asleep: once woken they spin for a tenth of a second, in the pool's way."""
     with _limit.lowered(), np.errstate(all="ignore"):
+        yield
+
+
+@contextlib.contextmanager
+def threaded_blas() -> Iterator[None]:
+    """Leave BLAS its own threads. A fork must wait, since OpenBLAS hangs on one while they are at work."""
+    with contextlib.nullcontext() if _limit.share else delaying_forks(), np.errstate(all="ignore"):
         yield
 
 
