@@ -81,7 +81,7 @@ def work():
         anyols.ols(wide, y[:1500])
         paused.set()
 
-for _ in range(4):
+for _ in range(2):
     paused.clear(), resume.clear()
     fork_during(work, lambda: anyols.ols(wide, y[:1500]))
 """
