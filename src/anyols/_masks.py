@@ -3,10 +3,9 @@
 import math
 
 from anyols._backends import Array, Backend
-from anyols._status import Status
 
 
-def flag(ops: Backend, condition: Array, status: Status) -> Array:
+def flag(ops: Backend, condition: Array, status: int) -> Array:
     """The bits of `status` where `condition` holds."""
     return ops.cast(condition, ops.xp.int32) * int(status)
 

@@ -54,6 +54,9 @@ class Status(enum.IntFlag):
     """The fixed effects could not be projected out. Results are NaN."""
 
 
+ZERO_COLUMN = 1 << 30
+"""A bit that only the status of a column has: it is zero in every row in use."""
+
 BAD_VALUES = Status.NOT_FINITE | Status.NEGATIVE_WEIGHT
 FAILED = BAD_VALUES | Status.NO_ROWS | Status.ILL_CONDITIONED | Status.OUT_OF_RANGE | Status.SHORT_WINDOW
 FAILED |= Status.NOT_CONVERGED

@@ -26,7 +26,8 @@ def test_dummy_trap(lib, method):
     assert_close(fit.stderr, [*exact_fit(X[:, :2], y).stderr, nan])
     assert (int(fit.rank), int(fit.df_resid), int(fit.status)) == (3, 7, Status.ALIASED)
     assert_close(fit.rss, 59.2)
-    assert_close(fit.predict(lib(X + [0, 0, 100])), -4.2 + X[:, :2] @ [1.2, 3.4])  # noqa: RUF005
+    with pytest.warns(InferenceWarning, match="not estimable"):
+        assert_close(fit.predict(lib(X + [0, 0, 100])), -4.2 + X[:, :2] @ [1.2, 3.4])  # noqa: RUF005
     design = np.column_stack([np.ones(10), X])
     assert_close(fit.gram, design.T @ design, atol=1e-12)
     assert np.isnan(host(fit.cov)[3]).all()

@@ -4,6 +4,8 @@ One Cholesky QR step from the solution, with its shift, basis and rank held fixe
 solution of any nearby data. It is well conditioned, so its derivatives of every order are finite and right.
 """
 
+from typing import NamedTuple
+
 from anyols._backends import Array, Backend, Gram
 from anyols._backends.frames import combine
 from anyols._masks import positive
@@ -14,23 +16,39 @@ from anyols._solver.passes import Shift, row_tallies
 from anyols._solver.solution import Solution
 
 
+class Step(NamedTuple):
+    """A least-squares solution, and the change that makes the kept columns of its basis orthonormal."""
+
+    beta: Array
+    rss: Array
+    change: Array
+    gram: Array
+    log_weight: Array
+
+
 def with_derivatives(rows: Rows, solution: Solution) -> Solution:
     return rows.ops.differentiable(solution, rows, _solve_nearby)
+
+
+def cholesky_qr_step(rows: Rows, shift: Shift, basis: Array, kept: Array, beta: Array, unit: Array) -> Step:
+    """Least squares on the `kept` columns of `basis`, from `beta`. Residuals are in multiples of `unit`."""
+    ops, xp = rows.ops, rows.ops.xp
+    gram, log_weight = rows.sweep(_products, shift, basis, beta, unit)
+    identity = ops.eye(basis.shape[-1], basis)
+    change = xp.where(kept, ops.inverse_cholesky(xp.where(kept & kept.mT, gram.xx, identity)), 0.0)
+    along = gram.yx @ change
+    beta = beta + (along * unit[..., None]) @ (basis @ change).mT
+    return Step(beta, gram.yy - ops.dot(along, along), change, gram.xx, log_weight)
 
 
 def _solve_nearby(rows: Rows, solution: Solution) -> Solution:
     ops, xp = rows.ops, rows.ops.xp
     shift, basis = Shift(solution.x_shift[..., 0, :], solution.y_shift), solution.basis[..., 0, :, :]
     kept, unit = ~aliased_of(ops, solution), positive(ops, solution.residual_norm)
-    gram, log_weight = rows.sweep(_products, shift, basis, solution.beta, unit)
-
-    identity = ops.eye(basis.shape[-1], basis)
-    step = xp.where(kept, ops.inverse_cholesky(xp.where(kept & kept.mT, gram.xx, identity)), 0.0)
-    along = gram.yx @ step
-    beta = solution.beta + (along * unit[..., None]) @ (basis @ step).mT
-    rss = gram.yy - ops.dot(along, along)
+    beta, rss, change, gram, log_weight = cholesky_qr_step(rows, shift, basis, kept, solution.beta, unit)
+    projected = ops.eye(basis.shape[-1], basis) - change @ (change.mT @ gram)
     return solution._replace(
-        basis=(basis @ xp.where(kept, step, identity - step @ (step.mT @ gram.xx)))[..., None, :, :],
+        basis=(basis @ xp.where(kept, change, projected))[..., None, :, :],
         beta=beta,
         coef=unshift(ops, beta, shift),
         residual_norm=xp.where(rss > 0, xp.sqrt(xp.where(rss > 0, rss, 1.0)), 0.0) * unit,

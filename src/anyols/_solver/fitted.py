@@ -20,14 +20,20 @@ def basis_of(ops: Backend, solution: Solution) -> Array:
 
 
 def factor_of(ops: Backend, solution: Solution) -> Array:
-    """The triangular factor of the shifted design, with zero rows for aliased columns."""
-    xp, basis = ops.xp, solution.basis
+    """The factor of the shifted design, with zero rows for aliased columns. Kept columns are triangular."""
+    xp, basis, aliased = ops.xp, solution.basis, aliased_of(ops, solution)
     failed = xp.isnan(basis[..., :1, :1])
     # Rows of equal length keep the inverse in range, whatever the units.
     basis = xp.where(failed, ops.eye(basis.shape[-1], basis), basis)
     lengths = ops.norm(basis)[..., None]
-    factor = ops.invert_triangle(basis / lengths) / lengths.mT
-    return xp.where(failed, math.nan, xp.where(aliased_of(ops, solution)[..., None], 0.0, factor))
+    basis = basis / lengths
+    if ops.may_hold(aliased):
+        # After pivoting, an aliased column also leans on later ones. That part L has L·T⁻¹·L = 0.
+        factor = ops.invert_triangle(xp.triu(basis))
+        factor = factor - (factor @ xp.tril(basis, k=-1)) @ factor
+    else:
+        factor = ops.invert_triangle(basis)
+    return xp.where(failed, math.nan, xp.where(aliased[..., None], 0.0, factor / lengths.mT))
 
 
 def shifted_design(ops: Backend, X: Array, solution: Solution, weights: Array | None = None) -> Array:

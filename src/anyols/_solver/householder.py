@@ -4,9 +4,12 @@ import functools
 from typing import NamedTuple
 
 from anyols._backends import Array, Backend
+from anyols._masks import positive
 from anyols._rows import Block, Rows
 from anyols._solver.estimate import Estimate, corrected
 from anyols._solver.passes import Shift
+from anyols._solver.pivoting import choose_columns
+from anyols._solver.rank import Resolution
 
 
 class Reduced(NamedTuple):
@@ -17,26 +20,46 @@ class Reduced(NamedTuple):
     rss: Array  # (..., k)
 
 
-def householder(rows: Rows, shift: Shift, estimate: Estimate, x_unit: Array, y_unit: Array) -> Estimate:
-    """Solve again, by QR of the columns that `estimate` keeps."""
+class Units(NamedTuple):
+    """The lengths of the columns of the design, and of the outcomes."""
+
+    x: Array
+    y: Array
+
+
+def householder(
+    rows: Rows, shift: Shift, estimate: Estimate, units: Units, known: Resolution, pivot: Array
+) -> Estimate:
+    """Solve again, by QR of the columns that `estimate` keeps; where `pivot` holds, of a better choice."""
     ops, xp = rows.ops, rows.ops.xp
-    kept = estimate.kept
-    scale = xp.where(kept, 1 / x_unit, 0.0)
-    reduced = reduce_rows(rows, shift, scale, y_unit)
+    scale = 1 / positive(ops, units.x)
+    reduced = reduce_rows(rows, shift, scale, units.y)
+    kept, null = choose_columns(
+        ops,
+        xp.where(pivot[..., None, None], reduced.triangle, 0.0),
+        Resolution(known.blur * scale, known.floor * scale),
+    )
+    kept, null = ops.select(pivot, (kept, null * scale[..., None]), (estimate.kept, estimate.basis))
 
     # A row of its own for each dropped column keeps it out of the others' way.
     identity = ops.eye(kept.shape[-1], scale)
     spare = xp.where(kept[..., None], 0.0, identity)
-    zero = Reduced(spare, xp.zeros_like(reduced.outcomes), xp.zeros_like(reduced.rss))
-    triangle, outcomes, rss = _merge(ops, reduced, zero)
+    triangle, outcomes, rss = _merge(
+        ops,
+        reduced._replace(triangle=xp.where(kept[..., None, :], reduced.triangle, 0.0)),
+        Reduced(spare, xp.zeros_like(reduced.outcomes), xp.zeros_like(reduced.rss)),
+    )
     sign = xp.sign(xp.linalg.diagonal(triangle))[..., None]
     usable = xp.all(xp.abs(sign) == 1, axis=-2, keepdims=True)
     inverse = ops.invert_triangle(xp.where(usable, triangle * sign, identity)) * scale[..., None]
 
-    basis = xp.where(kept[..., None, :], inverse, estimate.basis)
-    start = estimate._replace(basis=basis, beta=xp.zeros_like(estimate.beta))
-    solved = corrected(ops, start, (outcomes * sign).mT, rss, y_unit)
-    return solved._replace(residual_norm=xp.sqrt(rss) * y_unit)
+    basis = xp.where(kept[..., None, :], xp.where(kept[..., None], inverse, 0.0), null)
+    start = estimate._replace(basis=basis, kept=kept, beta=xp.zeros_like(estimate.beta))
+    solved = corrected(ops, start, (outcomes * sign).mT, rss, units.y)
+    # A product with the inverse, unlike back substitution, leaves a residual. One more takes it out.
+    missed = (outcomes - triangle @ (solved.beta / scale[..., None, :] / units.y[..., None]).mT) * sign
+    solved = corrected(ops, solved, missed.mT, rss, units.y)._replace(moved=solved.moved)
+    return solved._replace(residual_norm=xp.sqrt(rss) * units.y)
 
 
 def reduce_rows(rows: Rows, shift: Shift, scale: Array, y_unit: Array) -> Reduced:

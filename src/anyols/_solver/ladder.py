@@ -3,6 +3,7 @@
 1. Normal equations of the shifted data.
 2. Cholesky QR: sum the cross-products again in the basis that the last factor made nearly orthonormal.
    This also settles the rank, since a suspect column has become its own explicit residual.
+   Where singular values decay with no gap it cannot, and Householder QR with pivoting takes over.
 3. A pass over the residuals, where their sum of squares or a small coefficient was lost by subtraction.
 4. Refinement in extra precision.
 """
@@ -11,21 +12,22 @@ import math
 from typing import NamedTuple
 
 from anyols._backends import Array, Backend, Gram, compiled
-from anyols._masks import flag, positive
+from anyols._masks import all_finite, flag, positive
 from anyols._rows import Rows
 from anyols._solver import conditioning, passes, rank
 from anyols._solver.conditioning import Moments, Norms
 from anyols._solver.derivatives import with_derivatives
 from anyols._solver.estimate import Estimate, corrected, kept_basis, unshift
-from anyols._solver.householder import householder
+from anyols._solver.householder import Units, householder
 from anyols._solver.normal_equations import normal_equations
 from anyols._solver.passes import Shift, Tally
 from anyols._solver.refinement import misses_target, refine
-from anyols._solver.settings import Settings, tolerances
+from anyols._solver.settings import MOST_CONTRACTION, Settings, tolerances
 from anyols._solver.solution import Solution, assemble
 from anyols._status import Status
 
-_MOST_PASSES = 10
+# A pass resolves six more digits in float64, and two or three in float32. Two more passes confirm them.
+_MOST_PASSES = 6
 
 
 class _FirstPass(NamedTuple):
@@ -94,14 +96,18 @@ def _solve_with_care(rows: Rows, first: _FirstPass, settings: Settings) -> Solut
     )
     sizes, start = _set_out(ops, moments, status, stored_eps, rows.inherited_blur(), settings=settings)
     climb = _cholesky_qr(rows, sizes, start, settings)
-    status, inexact, again = _assess(ops, climb, sizes, status, nobs, settings=settings)
-    estimate, (shift, x, y, root_weight, y_unit, *_) = climb.estimate, sizes
+    estimate, (shift, x, y, root_weight, y_unit, known, _) = climb.estimate, sizes
+    stuck = (status == 0) & (climb.unsettled | rank.order_misleads(ops, estimate, x, known))
 
-    if settings.method == "qr":
-        estimate = ops.when(
-            status == 0, lambda: householder(rows, shift, estimate, x.shifted, y_unit), estimate
-        )
-    else:
+    if settings.pivot:
+        hopeless = ~_refinable(ops, _growth(ops, estimate, x)) & (settings.method == "auto")
+        by_qr = stuck | ((status == 0) & (hopeless | (settings.method == "qr")))
+        units = Units(x.shifted, y_unit)
+        estimate = ops.when(by_qr, lambda: householder(rows, shift, estimate, units, known, stuck), estimate)
+    status, inexact, again = _assess(
+        ops, estimate, climb.rounds, stuck, sizes, status, nobs, settings=settings
+    )
+    if settings.method != "qr":
         estimate = ops.when(again, lambda: _reread_residuals(rows, shift, estimate, y_unit), estimate)
 
     coef = unshift(ops, estimate.beta, shift)
@@ -133,8 +139,8 @@ def _set_out(
         x = Norms(*(xp.concat(pair, axis=-1) for pair in zip((root_weight, exact, exact), x, strict=True)))
     else:
         moments, x, y = conditioning.unshifted(ops, moments), x._replace(shifted=x.raw), Norms(*[y.raw] * 3)
-    known = rank.resolution(ops, x, stored_eps, settings.printed)
-    y_blur = rank.blur(ops, y, settings.y_eps, x.raw.shape[-1])
+    known = rank.resolution(ops, x, stored_eps, settings)
+    y_blur = rank.blur(ops, y, settings.y_eps, x.raw.shape[-1], settings.roundings)
     if inherited:
         known = known._replace(blur=xp.maximum(known.blur, inherited[0]))
         y_blur = xp.maximum(y_blur, inherited[1])
@@ -186,21 +192,48 @@ def _take_step(
 
 @compiled
 def _assess(
-    ops: Backend, climb: _Climb, sizes: _Sizes, status: Array, nobs: Array, *, settings: Settings
+    ops: Backend,
+    estimate: Estimate,
+    rounds: Array,
+    stuck: Array,
+    sizes: _Sizes,
+    status: Array,
+    nobs: Array,
+    *,
+    settings: Settings,
 ) -> tuple[Array, Array, Array]:
     """The status, whether refinement may be needed, and whether the residuals must be read again."""
-    xp, estimate, (shift, x, y, *_) = ops.xp, climb.estimate, sizes
+    xp, (shift, x, y, *_) = ops.xp, sizes
     tol = tolerances(ops, estimate.beta.dtype)
-    status = status | flag(ops, climb.unsettled, Status.OUT_OF_RANGE)
-    growth = rank.growth(ops, kept_basis(ops, estimate.basis, estimate.kept) * x.shifted[..., None])
-    if settings.method == "normal":
-        status = status | flag(ops, (status == 0) & (growth > tol.eps**-0.5), Status.ILL_CONDITIONED)
+    growth = _growth(ops, estimate, x)
+    if not settings.pivot:
+        status = status | flag(ops, stuck, Status.ILL_CONDITIONED)
+    elif settings.method == "normal":
+        refused = (status == 0) & ~stuck & (growth > tol.eps**-0.5)
+        status = status | flag(ops, refused, Status.ILL_CONDITIONED)
+    finite = xp.all(all_finite(ops, estimate.beta, estimate.residual_norm[..., None]), axis=-1)
+    status = status | flag(ops, (status == 0) & ~finite, Status.OUT_OF_RANGE)
     again = xp.any(estimate.residual_norm <= tol.cancellation**0.5 * estimate.moved, axis=-1)
     if settings.method == "auto":
         magnified = estimate._replace(moved=estimate.moved * xp.sqrt(growth)[..., None])
         misses = misses_target(ops, magnified, shift, x, y, nobs)
-        again = again | ((climb.rounds == 1) & (growth > tol.harmless) & misses)
-    return status, (status == 0) & (growth > tol.growth), (status == 0) & again
+        again = again | ((rounds == 1) & (growth > tol.harmless) & misses)
+    refinable = _refinable(ops, growth)
+    return (
+        status,
+        (status == 0) & refinable & (growth > tol.growth),
+        (status == 0) & refinable & ~stuck & again,
+    )
+
+
+@compiled
+def _growth(ops: Backend, estimate: Estimate, x: Norms) -> Array:
+    return rank.growth(ops, kept_basis(ops, estimate.basis, estimate.kept) * x.shifted[..., None])
+
+
+def _refinable(ops: Backend, growth: Array) -> Array:
+    """Whether corrections converge. The growth is about the square of the condition number."""
+    return growth < (MOST_CONTRACTION / tolerances(ops, growth.dtype).eps) ** 2
 
 
 def _reread_residuals(rows: Rows, shift: Shift, estimate: Estimate, unit: Array) -> Estimate:
@@ -227,11 +260,13 @@ def _verdict(ops: Backend, estimate: Estimate, columns: Array, sizes: _Sizes, sa
     """The status of each outcome. A fit is perfect by the test that finds a column aliased."""
     xp = ops.xp
     rounding = xp.hypot(sizes.y_blur, ops.norm(estimate.beta * sizes.known.blur[..., None, :]))
+    # The spread of y is found by subtraction from its shifted length, which rounding leaves above zero.
+    lost = 4 * tolerances(ops, rounding.dtype).eps ** 0.5 * sizes.y.shifted
     saturated = saturated[..., None]
     status = (
         flag(ops, saturated, Status.NO_DEGREES_OF_FREEDOM)
         | flag(ops, ~saturated & (estimate.residual_norm <= rounding), Status.PERFECT_FIT)
-        | flag(ops, sizes.y.centred <= sizes.y_blur, Status.CONSTANT_OUTCOME)
+        | flag(ops, sizes.y.centred <= xp.maximum(sizes.y_blur, lost), Status.CONSTANT_OUTCOME)
     )
     for bit in (Status.ALIASED, Status.NEARLY_COLLINEAR, Status.CONSTANT_COLUMN, Status.LARGE_OFFSET):
         status = status | xp.max(columns & int(bit), axis=-1, keepdims=True)

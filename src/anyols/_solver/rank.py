@@ -6,8 +6,12 @@ from typing import Any, NamedTuple
 from anyols._backends import Array, Backend, compiled
 from anyols._masks import flag, nonnegative, positive
 from anyols._solver.conditioning import Norms
-from anyols._solver.settings import NEARLY_COLLINEAR, OFFSET_FLOOR, ROUNDING_UNITS, tolerances
-from anyols._status import Status
+from anyols._solver.estimate import Estimate
+from anyols._solver.settings import NEARLY_COLLINEAR, OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
+from anyols._status import ZERO_COLUMN, Status
+
+# Ordinary sums and differences of columns magnify their rounding by less than this.
+_MAGNIFIED = 100
 
 
 class Resolution(NamedTuple):
@@ -29,15 +33,15 @@ class Step(NamedTuple):
     growth: Array
 
 
-def blur(ops: Backend, norms: Norms, eps: Any, terms: int) -> Array:
-    """Rounding in columns stored to `eps`, or in a sum of `terms` such columns if that is more."""
-    working = tolerances(ops, norms.raw.dtype).eps * (ROUNDING_UNITS + math.sqrt(terms) / 2)
+def blur(ops: Backend, norms: Norms, eps: Any, terms: int, roundings: int) -> Array:
+    """Rounding in columns stored to `eps`, or in a sum of `terms` shifted columns if that is more."""
+    working = tolerances(ops, norms.raw.dtype).eps * (ROUNDING_UNITS * roundings + math.sqrt(terms) / 2)
     return ops.xp.maximum(norms.raw * (ROUNDING_UNITS * eps), norms.shifted * working)
 
 
-def resolution(ops: Backend, x: Norms, eps: Array, printed: float) -> Resolution:
-    floor = ops.xp.maximum(printed * x.centred, OFFSET_FLOOR * x.raw)
-    return Resolution(blur(ops, x, eps, x.raw.shape[-1]), floor)
+def resolution(ops: Backend, x: Norms, eps: Array, settings: Settings) -> Resolution:
+    floor = ops.xp.maximum(settings.printed * x.centred, OFFSET_FLOOR * x.raw)
+    return Resolution(blur(ops, x, eps, x.raw.shape[-1], settings.roundings), floor)
 
 
 def orthonormalise(ops: Backend, gram: Array, basis: Array, known: Resolution, wanted: Array) -> Step:
@@ -92,6 +96,17 @@ def _column_by_column(ops: Backend, gram: Array, basis: Array, known: Resolution
     )
 
 
+@compiled
+def order_misleads(ops: Backend, estimate: Estimate, x: Norms, known: Resolution) -> Array:
+    """Whether a column was dropped only because the kept ones magnify rounding by half of all its digits."""
+    xp = ops.xp
+    own = xp.maximum(known.blur, known.floor)
+    # An aliased column's combination is scaled by the most that can be left of it.
+    left = 1 / xp.linalg.diagonal(estimate.basis)
+    material = xp.maximum(xp.sqrt(known.blur) * xp.sqrt(x.shifted), _MAGNIFIED * own)
+    return xp.any(~estimate.kept & (x.raw > 0) & (left > material), axis=-1)
+
+
 def growth(ops: Backend, triangle: Array) -> Array:
     """How much normal equations magnify rounding, from the inverse factor of unit-length columns."""
     inverse = triangle @ triangle.mT
@@ -101,12 +116,13 @@ def growth(ops: Backend, triangle: Array) -> Array:
 def column_status(ops: Backend, basis: Array, aliased: Array, x: Norms, known: Resolution) -> Array:
     """What there is to say of each column."""
     xp, tol = ops.xp, tolerances(ops, basis.dtype)
-    constant = (x.centred <= tol.eps / 4 * x.raw) & (aliased | (x.raw > 0))
+    constant = (x.centred <= tol.eps / 4 * x.raw) & (aliased | ((x.raw > 0) & (x.centred <= known.blur)))
     offset = aliased & ~constant & (xp.maximum(known.blur, OFFSET_FLOOR * x.raw) > x.centred / 100)
     weak = ~aliased & (xp.linalg.diagonal(basis) * x.centred * NEARLY_COLLINEAR > 1)
     return (
         flag(ops, aliased, Status.ALIASED)
         | flag(ops, constant, Status.CONSTANT_COLUMN)
+        | flag(ops, aliased & (x.raw == 0), ZERO_COLUMN)
         | flag(ops, offset, Status.LARGE_OFFSET)
         | flag(ops, weak, Status.NEARLY_COLLINEAR)
     )

@@ -15,6 +15,10 @@ class Settings(NamedTuple):
     y_eps: float
     printed: float = 1e-9
     """Data that went through text is collinear only to its printed digits."""
+    roundings: int = 1
+    """How many times the shifted rows have been rounded to the working type."""
+    pivot: bool = True
+    """Whether to choose other columns where their order cannot settle the rank, or to give up."""
 
 
 class Tolerances(NamedTuple):
@@ -60,6 +64,8 @@ ROUNDING_UNITS = 3
 OFFSET_FLOOR = 1e-13
 """So is one below this share of the uncentred column."""
 NEARLY_COLLINEAR = 1e-6
+MOST_CONTRACTION = 0.01
+"""A correction multiplies the error by several times eps · condition number. Past this, it may diverge."""
 
 
 def tolerances(ops: Backend, dtype: Any) -> Tolerances:

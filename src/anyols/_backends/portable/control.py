@@ -16,6 +16,10 @@ class ControlFlow(Arrays):
         """Whether `array` is a compiler's placeholder, whose values cannot be read."""
         return False
 
+    def tracks(self, array: Array) -> bool:
+        """Whether a derivative may be taken with respect to `array`."""
+        return self.is_traced(array)
+
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which work on concrete arrays gives concrete arrays, even during compilation."""
         return contextlib.nullcontext()
