@@ -24,7 +24,7 @@ def host(array):
     if array_api_compat.is_cupy_array(array):
         return array.get()
     if array_api_compat.is_torch_array(array):
-        return array.cpu().numpy()
+        return array.numpy(force=True)
     return np.asarray(getattr(array, "_array", array))
 
 

@@ -71,6 +71,10 @@ def _choose(array: Array) -> Backend:
         from anyols._backends.cupy.backend import backend_for
 
         return backend_for(array)
+    if compat.is_torch_array(array):
+        from anyols._backends.torch.backend import TORCH
+
+        return TORCH
     if compat.is_pydata_sparse_array(array):
         raise TypeError("Sparse arrays are not supported. Convert them to dense arrays.")
     return _portable(compat.array_namespace(array))

@@ -110,8 +110,11 @@ def read_chunk(chunk: Any, position: int, options: Options, clustered: bool) -> 
             raise ValueError(
                 f"X has shape {tuple(rows.X.shape)}, but batches are not supported in chunks. Pass (n, p)."
             )
-        if rows.traced:
-            raise TypeError("X is traced, but chunks are not supported under jax.jit or jax.grad. Use ols.")
+        if rows.tracked:
+            raise TypeError(
+                "The data is traced or requires grad, but chunks are not supported under jax.jit, jax.grad "
+                "or autograd. Use ols, or detach the tensors."
+            )
         encoded = [encode(ids, name, rows.length) for name, ids in ways.items()]
         for name, way in zip(ways, encoded, strict=True):
             rows = without_unlabelled(rows, way.missing, name)

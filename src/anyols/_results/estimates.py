@@ -35,6 +35,10 @@ class Estimates:
         return self.solution.absorbed
 
     @property
+    def tracked(self) -> bool:
+        return any(map(self.ops.tracks, (self.solution.coef, self.errors.sigma)))
+
+    @property
     def status(self) -> Array:
         own = self.errors.status
         return self.solution.status if own is None else self.solution.status | own
@@ -100,7 +104,7 @@ class Estimates:
     def times_noise(self, values: Array, axes: int) -> Array:
         """`values`, with `axes` after the outcomes', times the noise. NaN stays out of derivatives."""
         xp, noise = self.ops.xp, self.noise[(..., *[None] * axes)]
-        if not self.ops.is_traced(values):
+        if not (self.ops.tracks(values) or self.ops.tracks(noise)):
             return values * noise
         return self.nan_where(xp.isnan(noise), values * xp.where(xp.isnan(noise), 1.0, noise))
 

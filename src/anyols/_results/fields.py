@@ -48,6 +48,7 @@ class Field:
                     lambda part: _evaluate(part, formula=self._formula, axes=self._axes, model=layout)
                 )
             )
-        if not ops.is_traced(values):
+        # A value kept from a time when derivatives were off would later stop them in silence.
+        if not (ops.is_traced(values) or estimates.tracked):
             fit.__dict__[self._name] = values
         return values

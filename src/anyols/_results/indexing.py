@@ -65,7 +65,7 @@ def _take(fit: Estimates, positions: np.ndarray, axis: int, outcomes: bool, drop
         if outcomes and part.shape[axis] == 1 < like.shape[axis]:
             return part  # the outcomes share it
         if drop:  # NumPy's take would first copy the whole of a strided array
-            return xp.asarray(part[(*[slice(None)] * axis, int(positions[0]), ...)], copy=True)
+            return xp.astype(part[(*[slice(None)] * axis, int(positions[0]), ...)], part.dtype, copy=True)
         return xp.take(part, chosen, axis=axis)
 
     return fit.map(take)

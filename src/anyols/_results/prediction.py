@@ -22,7 +22,16 @@ def _residual_block(ops: Backend, block: Block, fit: Estimates) -> Array:
 
 
 def _shifted_fit(ops: Backend, block: Block, fit: Estimates) -> Array:
-    return shifted_fit(shifted_design(ops, block.X, fit.solution), fit.solution)
+    xp, solution = ops.xp, fit.solution
+    x = shifted_design(ops, block.X, solution)
+    if not (fit.tracked or ops.tracks(x)):
+        return shifted_fit(x, solution)
+    # Zero times NaN would carry an incomplete row, or a failed fit, into the derivatives of the others.
+    no_x, no_beta = xp.isnan(x), xp.isnan(solution.beta)
+    values = shifted_fit(
+        xp.where(no_x, 0.0, x), solution._replace(beta=xp.where(no_beta, 0.0, solution.beta))
+    )
+    return fit.nan_where(xp.any(no_x, axis=-2) | xp.any(no_beta, axis=-1, keepdims=True), values)
 
 
 def _error_block(ops: Backend, block: Block, fit: Estimates, new_row: bool) -> Array:
@@ -49,6 +58,7 @@ def predict(fit: Estimates, rows: ArrayRows) -> Array:
     ops, xp, solution = fit.ops, fit.ops.xp, fit.solution
     if (
         rows.length >= _MANY_ROWS
+        and not fit.tracked
         and rows.X.dtype == rows.dtype != xp.float32
         and solution.basis.shape[:-2] == (1,)
     ):

@@ -114,7 +114,7 @@ def _roll(
     errors_at = functools.partial(windows.errors_at, series, codes, window=window, covariance=covariance)
     everywhere, errors = ops.arange(series.length, codes.ids), None
 
-    if settings.method == "qr" or series.traced or ops.is_traced(codes.ids):
+    if settings.method == "qr" or series.tracked or ops.is_traced(codes.ids):
         solution = solve_at(everywhere)
     else:
         summed = kind in (0, 1) and running.meat_pays(series, window)
@@ -131,6 +131,8 @@ def _roll(
             covariance.estimate(series, solution, {}) if kind is None else errors_at(everywhere, solution)
         )
     solution = _blank_short(series, solution, least)
+    if errors.meat is not None and series.tracked:  # the blanks' NaN must not flow back into the rows
+        errors = errors._replace(meat=xp.where((solution.nobs < least)[..., None, None], 0.0, errors.meat))
     return map_leaves(
         lambda part: xp.reshape(part, (*rows.batch, rows.length, *part.shape[1:])), (solution, errors)
     )

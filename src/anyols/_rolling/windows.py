@@ -66,7 +66,7 @@ def solve_at(
         counts, logs = xp.unstack(xp.sum(xp.where(index[..., None] < 0, 0.0, tally), axis=1), axis=-1)
         solution = solve(points.take(index), settings)
         solution = recounted(ops, solution, Tally(as_count(ops, counts, series.frequency), logs))
-        return with_derivatives(_rows(series, bounds, at, window), solution) if series.traced else solution
+        return with_derivatives(_rows(series, bounds, at, window), solution) if series.tracked else solution
 
     return at_positions(ops, compute, positions, length * width)
 

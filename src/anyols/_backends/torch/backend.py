@@ -1,0 +1,81 @@
+"""PyTorch: derivatives by autograd, and every product at full precision."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import array_api_compat.torch
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from anyols._backends.frames import Array
+from anyols._backends.portable import Backend
+from anyols._backends.torch.precision import full_precision
+from anyols._backends.trees import flatten, map_leaves, unflatten
+
+T = TypeVar("T")
+
+
+class TorchBackend(Backend):
+    def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
+        return full_precision(like.device.type)
+
+    def widest(self, kind: str, like: Array) -> Any:
+        return _widest(kind, like.device)
+
+    def admit(self, array: Array) -> Array:
+        if array.layout != torch.strided:
+            raise TypeError("Sparse tensors are not supported. Convert them with .to_dense().")
+        return array.detach() if array.requires_grad and not torch.is_grad_enabled() else array
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+
+    def tracks(self, array: Array) -> bool:
+        return array is not None and (
+            array.requires_grad or forward_ad.unpack_dual(array).tangent is not None
+        )
+
+    def stop_gradient(self, tree: T) -> T:
+        tensors, structure = flatten(tree, torch.Tensor)
+        return (
+            unflatten(structure, map(torch.Tensor.detach, tensors))
+            if any(map(self.tracks, tensors))
+            else tree
+        )
+
+    def differentiable(self, result: T, inputs: Any, formula: Callable[[Any, T], T]) -> T:
+        if not any(map(self.tracks, flatten(inputs, torch.Tensor)[0])):
+            return result
+
+        def grafted(value: Array, varied: Array) -> Array:
+            """`value` plus a zero that has the derivatives of `varied`."""
+            if not self.tracks(varied):
+                return value
+            return value + torch.where(torch.isfinite(varied), varied - varied.detach(), 0.0)
+
+        return map_leaves(grafted, result, formula(inputs, result))
+
+    def add_at(self, table: Array, ids: Array, values: Array) -> Array:
+        return table.index_add_(1, ids, values)
+
+    def max_at(self, table: Array, ids: Array, values: Array) -> Array:
+        return table.scatter_reduce(0, ids.long(), values.to(table.dtype), "amax")
+
+    def inverse_cholesky(self, gram: Array) -> Array:
+        upper, failed = torch.linalg.cholesky_ex(gram, upper=True)
+        return torch.where(failed[..., None, None] == 0, self.invert_triangle(upper), math.nan)
+
+    def invert_triangle(self, upper: Array) -> Array:
+        return torch.linalg.solve_triangular(upper, self.eye(upper.shape[-1], upper), upper=True)
+
+
+@functools.cache
+def _widest(kind: str, device: Any) -> Any:
+    return Backend.widest(TORCH, kind, torch.empty(0, device=device))
+
+
+TORCH = TorchBackend(array_api_compat.torch)
