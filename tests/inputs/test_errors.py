@@ -21,7 +21,7 @@ frame = pd.DataFrame(X, columns=["a", "b"])
         ({"X": X[:, :0], "intercept": False}, ValueError, "nothing to fit"),
         ({"X": X.T}, ValueError, r"y has shape \(10,\), but X has \(2, 10\)"),
         ({"X": [[1, 2], [3]]}, ValueError, "X is not a rectangular"),
-        ({"X": X * 1j}, TypeError, "X holds complex"),
+        ({"X": X * 1j}, TypeError, r"X holds complex.*\[X.real, -X.imag\]"),
         ({"X": X.astype(str)}, TypeError, "X holds text"),
         ({"X": frame.assign(b="1.5")}, TypeError, r"X\['b'\] holds '1.5'"),
         ({"X": frame.assign(b=pd.Timestamp("2020"))}, TypeError, r"X\['b'\] holds dates"),
@@ -40,7 +40,10 @@ frame = pd.DataFrame(X, columns=["a", "b"])
         ({"method": "svd"}, ValueError, "method='svd'.*'auto', 'normal', 'qr'"),
         ({"precision": np.float32}, ValueError, "precision="),
         ({"missing": "omit"}, ValueError, "missing='omit'"),
-        ({"cov": "robust"}, ValueError, "cov='robust'"),
+        ({"cov": "HC9"}, ValueError, "cov='HC9'"),
+        ({"y": y * 1j}, TypeError, "y.real and y.imag as two outcomes"),
+        ({"weights": anyols.Frequency(np.full(10, 2**60))}, ValueError, "counts sum to 1.15e\\+19"),
+        ({"weights": anyols.Frequency(np.full(10, 1e30))}, ValueError, "counts sum to 1e\\+31"),
         ({"intercept": "no"}, TypeError, "intercept='no'"),
         ({"names": ["a"]}, ValueError, "names has 1 entries"),
         ({"names": "ab"}, TypeError, "names='ab'"),
@@ -89,3 +92,13 @@ def test_two_libraries_or_devices():
             anyols.ols(X, y, weights=jax(y))
         with pytest.raises(ValueError, match=r"y is on .*CPU_DEVICE.* X is on .*device1"):
             anyols.ols(strict(X), strict(y).__array_namespace__().asarray(y))
+
+
+def test_counts_that_overflow_only_together_or_under_jit():
+    counts = anyols.Frequency(np.full(10, 2**59))
+    assert anyols.ols(X, y, weights=counts).nobs == 10 * 2**59
+    with pytest.raises(ValueError, match="counts sum to"):
+        anyols.ols_chunks([anyols.Chunk(X, y, counts)] * 2)
+    with open_library("jax") as lib:
+        fit = pytest.importorskip("jax").jit(lambda w: anyols.ols(lib(X), y, weights=anyols.Frequency(w)))
+        assert int(fit(2 * counts.counts).status) == anyols.Status.NEGATIVE_WEIGHT

@@ -180,3 +180,25 @@ def test_very_uneven_groups_are_not_padded(rng):
     assert peak < 15 * X.nbytes
     for group in (0, 77):
         assert_same_fit(fit, anyols.ols(X[by == group], y[by == group]), index=group)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "HC3", "missing": "drop"}, {"by": np.arange(40) % 2}])
+@pytest.mark.parametrize("varied", ["y", "weights"])
+def test_a_design_with_a_batch_axis_of_one_is_shared(lib, rng, options, varied):
+    X, by = rng.normal(size=(1, 40, 2)), options.get("by")
+    data = {name: rng.random((5 if name == varied else 1, 40)) for name in ("y", "weights")}
+    fit, expected = anyols.ols(lib(X), **data, **options), anyols.ols(X.repeat(5, axis=0), **data, **options)
+    assert_same_fit(fit, expected)
+    assert_close(fit.predict(lib(X), by=by), expected.predict(X, by=by))
+    assert_same_fit(
+        fit.with_cov("HC1", lib(X), **data, by=by),
+        expected.with_cov("HC1", X.repeat(5, axis=0), **data, by=by),
+    )
+
+
+@pytest.mark.parametrize("shape", [(9, 3), (3, 9)])
+def test_a_shared_design_in_windows_and_lstsq(rng, shape):
+    a, b = rng.normal(size=(1, *shape)), rng.normal(size=(5, shape[0]))
+    assert_close(anyols.lstsq(a, b)[0], b @ np.linalg.pinv(a[0]).T)
+    X, y = rng.normal(size=(1, 20, 2)), rng.normal(size=(5, 20))
+    assert_same_fit(anyols.rolling_ols(X, y, 8), anyols.rolling_ols(X.repeat(5, axis=0), y, 8))

@@ -44,7 +44,12 @@ def test_a_frame_on_a_device_stays_there(lib, rng):
         _constructor = property(lambda _: DeviceFrame)
 
         def to_cupy(self, dtype, na_value):
-            return lib(self.to_numpy(dtype, na_value=na_value))
+            return lib(self.fillna(na_value).to_numpy(dtype))  # in this order, which fails on integers
+
+        def fillna(self, value):
+            if any(column.hasnans and column.dtype.kind != "f" for _, column in self.items()):
+                raise TypeError("Cannot safely cast non-equivalent float to int64")
+            return super().fillna(value)
 
     X, y = regression(rng)
     frame = DeviceFrame(X, columns=[*"abc"])
@@ -52,6 +57,28 @@ def test_a_frame_on_a_device_stays_there(lib, rng):
     assert type(fit.coef) is type(lib(y))
     assert fit.names == ("Intercept", *"abc")
     assert_close(fit.predict(frame[[*"cab"]]), anyols.ols(X, y).predict(X))
+
+    nullable = frame.assign(b=(X[:, 1] > 1), c=X[:, 2].round()).astype({"b": "boolean", "c": "Int64"})
+    nullable.iloc[0, 1] = nullable.iloc[1, 2] = None
+    expected = anyols.ols(nullable[2:].to_numpy(float), y[2:])
+    assert_close(anyols.ols(nullable, y, missing="drop").coef, expected.coef)
+
+
+def test_proxies_of_cudf_pandas_are_host_data(rng):
+    def proxied(kind):
+        class Proxy(kind):
+            def __getattr__(self, name):
+                return pytest.fail if name == "to_cupy" else super().__getattr__(name)
+
+        return Proxy
+
+    X, y = regression(rng)
+    frame, ids = proxied(pd.DataFrame)(X, columns=[*"abc"]), proxied(pd.Series)(np.arange(60) % 9)
+    expected = anyols.ols(X, y, cov=anyols.Cluster(np.arange(60) % 9)).stderr
+    assert_close(anyols.ols(frame, y, cov=anyols.Cluster(ids)).stderr, expected)
+    assert_close(anyols.sklearn.LinearRegression(cov=anyols.Cluster(ids)).fit(frame, y).fit_.stderr, expected)
+    frame["y"] = y
+    assert_close(anyols.lm("y ~ .", frame, cov=anyols.Cluster(ids)).stderr, expected)
 
 
 def test_to_frame(lib, rng):

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from anyols._backends import Array, backend_of, is_device_array, map_leaves
 from anyols._chunks.reading import Layout, Part
-from anyols._inputs.arrays import check_same_place
+from anyols._inputs.arrays import check_same_place, has_float64
 from anyols._inputs.bad_values import raise_on_bad_value
 from anyols._inputs.options import Options, coefficient_names
+from anyols._inputs.weights import MOST_OBSERVATIONS, refuse_count
 from anyols._results import Model
 from anyols._results.report import raise_on_failure
 from anyols._solver import Settings
-from anyols._solver.triangle import Triangle, merge, triangle_of
+from anyols._solver.triangle import Triangle, merge, shifted_to, triangle_of
 from anyols._status import BAD_VALUES, Status
 
 
@@ -31,6 +32,8 @@ class Digest(NamedTuple):
             return Digest(layout, a or b, self.rows + other.rows)
         like = b.factor if is_device_array(b.factor) else a.factor
         ops = backend_of(like)
+        if not has_float64(ops, like):
+            layout = layout._replace(result_type="float32")
         with ops.scope(like):
             return Digest(layout, merge(ops, _beside(like, a), _beside(like, b)), self.rows + other.rows)
 
@@ -41,6 +44,10 @@ class Digest(NamedTuple):
         factors = [summary.triangle.factor for summary in (self, other) if summary.triangle]
         if len(factors) == 2 and all(map(is_device_array, factors)):
             check_same_place(factors[0], factors[1], "X", "the earlier data")
+        if "frequency" in (self.layout.weights, other.layout.weights):
+            total = sum(float(summary.triangle.tally.nobs) for summary in (self, other) if summary.triangle)
+            if total > MOST_OBSERVATIONS:
+                refuse_count(total)
 
     def settings(self, options: Options) -> Settings:
         return Settings(options.intercept, options.method, self.layout.x_eps, self.layout.y_eps)
@@ -84,6 +91,9 @@ def _beside(like: Array, triangle: Triangle) -> Triangle:
     ops, own = backend_of(like), backend_of(triangle.factor)
     if own is ops and triangle.factor.dtype == like.dtype:
         return triangle
-    moved = map_leaves(lambda array: ops.asarray(own.to_host(array), like), triangle)
-    nobs = ops.asarray(own.to_host(triangle.tally.nobs), like, ops.widest("int", like))
+    triangle = map_leaves(own.to_host, triangle)
+    # The shift must be one that the new type holds exactly.
+    shift = map_leaves(lambda part: ops.to_host(ops.asarray(part, like)), triangle.shift)
+    moved = map_leaves(lambda part: ops.asarray(part, like), shifted_to(backend_of(shift.x), triangle, shift))
+    nobs = ops.asarray(triangle.tally.nobs, like, ops.widest("int", like))
     return moved._replace(tally=moved.tally._replace(nobs=nobs))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from anyols._backends import Array, Backend, backend_of, is_cudf, is_device_array
-from anyols._inputs.host import LazyMatrix, chosen_labels, read_numbers
+from anyols._inputs.host import LazyMatrix, chosen_labels, read_numbers, refuse_complex
+from anyols._inputs.narrowing import keeping_offsets
 from anyols._rows import refuse_shards
 
 
@@ -20,6 +21,8 @@ def as_array(value: Any, name: str, labels: Sequence[Any] | None = None) -> Arra
         value = _from_cudf(value, name, labels)
     if not is_device_array(value):
         return read_numbers(value, name, labels)
+    if backend_of(value).xp.isdtype(value.dtype, "complex floating"):
+        refuse_complex(name)
     if not backend_of(value).xp.isdtype(value.dtype, ("real floating", "integral", "bool")):
         raise TypeError(f"{name} has type {value.dtype}, but must hold real numbers. Convert it first.")
     return backend_of(value).admit(value)
@@ -36,7 +39,10 @@ def _from_cudf(frame: Any, name: str, labels: Sequence[Any] | None) -> Array:
                 f"{name}[{label!r}] has type {dtype}, but must hold real numbers. Convert it first."
             )
     narrow = all(dtype == np.float32 for dtype in types.values())
-    return frame.to_cupy(dtype=np.float32 if narrow else np.float64, na_value=np.nan)
+    dtype = np.float32 if narrow else np.float64
+    if any(own.kind != "f" for own in types.values()):
+        frame = frame.astype(dtype)  # to_cupy fills nulls before it converts, and integers cannot hold NaN
+    return frame.to_cupy(dtype=dtype, na_value=np.nan)
 
 
 def beside(like: Array, array: Array, name: str, owner: str = "X") -> Array:
@@ -50,6 +56,20 @@ def beside(like: Array, array: Array, name: str, owner: str = "X") -> Array:
         return ops.asarray(host, like, ops.xp.float32 if narrow else ops.widest("float", like))
     check_same_place(like, array, name, owner)
     return array
+
+
+def columns_beside(like: Array, matrix: Array, name: str, owner: str = "X") -> Array:
+    """As `beside`, for `(..., rows, columns)` data that is to be shifted before it is rounded."""
+    ops = backend_of(like)
+    if is_device_array(like) and not is_device_array(matrix) and not has_float64(ops, like):
+        matrix = keeping_offsets(np.asarray(matrix))
+        if matrix.dtype == np.complex64:
+            return ops.asarray(matrix, like, ops.xp.complex64)
+    return beside(like, matrix, name, owner)
+
+
+def has_float64(ops: Backend, like: Array) -> bool:
+    return float_bits(ops, ops.widest("float", like)) == 64
 
 
 def check_same_place(like: Array, array: Array, name: str, owner: str = "X") -> None:
@@ -87,16 +107,20 @@ def result_type(X: Array, *others: Array) -> str:
     return "float64" if min(bits, widest) > 32 else "float32"
 
 
-def storage_eps(array: Array, working_eps: float) -> tuple[float, ...]:
-    """The relative precision of `array` once it is in the working type; for each column if they differ."""
+def storage_eps(array: Array, least: float = 2.0**-52) -> tuple[float, ...]:
+    """The relative precision with which `array` is stored, or `least`; for each column if they differ."""
     ops = backend_of(array)
     dtypes = array.column_dtypes if isinstance(array, LazyMatrix) else ()
     if not dtypes:
-        return (max(_eps(ops, array.dtype), working_eps),)
-    each = tuple(max(_eps(ops, dtype), working_eps) for dtype in dtypes)
+        return (max(_eps(ops, array.dtype), least),)
+    each = tuple(max(_eps(ops, dtype), least) for dtype in dtypes)
     return each if len(set(each)) > 1 else each[:1]
 
 
 @functools.lru_cache(None, typed=True)
 def _eps(ops: Backend, stored: Any) -> float:
-    return float(ops.xp.finfo(stored).eps) if float_bits(ops, stored) else 0.0
+    single = float(np.finfo(np.float32).eps)
+    if stored == ops.xp.complex64:  # a pair of float32
+        return single**2
+    # 16-bit values count as the float32 that they equal: an allowance of 1% would alias real columns.
+    return min(float(ops.xp.finfo(stored).eps), single) if float_bits(ops, stored) else 0.0

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -82,15 +82,29 @@ def _real(array: np.ndarray, name: str) -> np.ndarray:
     kind = array.dtype.kind
     if kind in "fiub":
         return array
+    if kind == "V" and array.dtype.names is None and np.can_cast(array.dtype, np.float32):
+        return array.astype(np.float32)  # bfloat16 and its kin, which NumPy takes from ml_dtypes
+    if kind == "c":
+        refuse_complex(name)
     if kind == "O":
         return np.array([_real_object(item, name) for item in array.flat], float).reshape(array.shape)
     found, remedy = {
-        "c": ("complex numbers", "Fit the real and imaginary parts separately."),
         "M": ("dates", "Convert them to a number of days or seconds."),
         "m": ("durations", "Convert them to a number of days or seconds."),
         "V": ("records", "Stack the fields as columns."),
     }.get(kind, ("text", "Convert it to numbers or to dummy columns."))
     raise TypeError(f"{name} holds {found} ({array.dtype}), but must hold real numbers. {remedy}")
+
+
+def refuse_complex(name: str) -> NoReturn:
+    remedy = {
+        "y": "With a real X, fit y.real and y.imag as two outcomes.",
+        "b": "With a real a, solve for b.real and b.imag, which give the two parts of x.",
+        "X": "Fit the real problem with the design [[X.real, -X.imag], [X.imag, X.real]] and the outcome "
+        "[y.real, y.imag], and intercept=False.",
+        "a": "Solve [[a.real, -a.imag], [a.imag, a.real]] @ [x.real, x.imag] = [b.real, b.imag].",
+    }.get(name, "Convert it first.")
+    raise TypeError(f"{name} holds complex numbers, but must hold real numbers. {remedy}")
 
 
 def is_null(item: Any) -> bool:
@@ -156,22 +170,3 @@ def from_columns(columns: Sequence[np.ndarray]) -> LazyMatrix:
         return np.array([column[rows] for column in columns], dtype).T
 
     return LazyMatrix(read, (len(columns[0]), len(columns)), dtype, dtypes, tuple(columns))
-
-
-def check_indexes(**arguments: Any) -> None:
-    """Refuse pandas objects whose rows would be paired by position against their labels."""
-    indexed = []
-    for name, value in arguments.items():
-        if value is not None and type(value) is not np.ndarray:
-            value = (
-                value if hasattr(value, "iloc") else getattr(value, "ids", None)
-            )  # Codes wrap their labels
-            if value is not None and hasattr(value, "iloc"):
-                indexed.append((name, value.index))
-    for name, index in indexed[1:]:
-        if not index.equals(indexed[0][1]):
-            first = indexed[0][0]
-            raise ValueError(
-                f"The indexes of {first} and {name} differ. Align them, for instance with "
-                f".reindex({first}.index), or pass .to_numpy() to pair the rows by position."
-            )

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anyols._backends import Array, backend_of
-from anyols._inputs.arrays import as_array, beside, result_type, storage_eps
-from anyols._inputs.host import check_indexes, whole
+from anyols._inputs.alignment import check_indexes
+from anyols._inputs.arrays import as_array, beside, columns_beside, result_type, storage_eps
+from anyols._inputs.host import whole
 from anyols._inputs.options import Options
-from anyols._inputs.weights import unwrap
+from anyols._inputs.weights import checked_counts, unwrap
 from anyols._rows import ArrayRows, spread
 
 MOST_COLUMNS = 20_000
@@ -36,8 +39,11 @@ def read_problem(
     y, outcome_axis = align_outcomes(X, y)
     ops = backend_of(X)
     dtype = ops.widest("float", X) if options.precision == "auto" else ops.xp.float32
-    rows = spread(ArrayRows(X, y, align_weights(X, weights), dtype, options.missing == "drop", frequency))
-    return Problem(rows, outcome_axis, kind, storage_eps(X, rows.eps), min(storage_eps(y, rows.eps)))
+    y, weights = align_weights(X, y, weights)
+    if frequency:
+        weights = checked_counts(weights)
+    rows = spread(ArrayRows(X, y, weights, dtype, options.missing == "drop", frequency))
+    return Problem(rows, outcome_axis, kind, storage_eps(X), min(storage_eps(y)))
 
 
 def check_columns(count: int, name: str) -> None:
@@ -69,25 +75,26 @@ def align_outcomes(X: Array, y: Array, names: tuple[str, str] = ("X", "y")) -> t
         )
     if outcome_axis and shape[-1] == 0:
         raise ValueError(f"{name} has shape {shape}, with no outcomes. Pass at least one column.")
-    y = beside(X, y, name, x_name)
-    if outcome_axis:
-        return y, True
-    y = whole(y)
-    return y[(*[None] * (X.ndim - 1 - y.ndim), ..., None)], False
+    if not outcome_axis:
+        y = whole(y)
+        y = y[(*[None] * (X.ndim - 1 - y.ndim), ..., None)]
+    return columns_beside(X, y, name, x_name), outcome_axis
 
 
-def align_weights(X: Array, weights: Any) -> Array | None:
+def align_weights(X: Array, y: Array, weights: Any) -> tuple[Array, Array | None]:
+    """y with any batch axes that only the weights have, and the weights beside X."""
     if weights is None:
-        return None
+        return y, None
     weights = as_array(weights, "weights")
-    batch, n = tuple(X.shape[:-2]), X.shape[-2]
+    batch, n = np.broadcast_shapes(X.shape[:-2], y.shape[:-2]), X.shape[-2]
     if not _fits(tuple(weights.shape), batch, n):
         raise ValueError(
             f"weights has shape {tuple(weights.shape)}, but X has {tuple(X.shape)}. "
             f"Pass one weight for each row, as {(*batch, n)}."
         )
-    weights = beside(X, weights, "weights")
-    return whole(weights)
+    if (problems := np.broadcast_shapes(batch, weights.shape[:-1])) != batch:
+        y = backend_of(X).xp.broadcast_to(whole(y), (*problems, *y.shape[-2:]))
+    return y, whole(beside(X, weights, "weights"))
 
 
 def _fits(shape: tuple[int, ...], batch: tuple[int, ...], n: int) -> bool:
@@ -95,4 +102,6 @@ def _fits(shape: tuple[int, ...], batch: tuple[int, ...], n: int) -> bool:
     if shape == (n,):
         return True
     same_axes = len(shape) == len(batch) + 1 and shape[-1] == n
-    return same_axes and all(size in (1, wanted) for size, wanted in zip(shape[:-1], batch, strict=True))
+    return same_axes and all(
+        size == own or (1 in (size, own) and size > 0) for size, own in zip(shape[:-1], batch, strict=True)
+    )

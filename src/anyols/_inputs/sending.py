@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from anyols._backends import Array, Backend, is_device_array
-from anyols._inputs.arrays import float_bits
+from anyols._inputs.arrays import float_bits, has_float64, storage_eps
 from anyols._inputs.host import LazyMatrix
+from anyols._inputs.narrowing import keeping_offsets
 from anyols._rows import ArrayRows
 
 
@@ -21,6 +22,9 @@ def send(rows: ArrayRows, span: slice, target: Backend, precision: str) -> Calla
     """Start to copy a span of the rows. The result waits for them."""
 
     def start(array: Array) -> Callable[[], Array]:
+        if array.ndim > 1 and not has_float64(target, None):
+            values = keeping_offsets(array[..., span, :])
+            return target.upload(values, values.dtype)
         if isinstance(array, LazyMatrix):
             piece = [column[span] for column in array.sources] if array.sources else array[..., span, :]
             return target.upload(piece, array.dtype)
@@ -42,6 +46,6 @@ def narrowed(record: Any, rows: ArrayRows) -> Any:
     widest = float_bits(rows.ops, rows.ops.widest("float", rows.X))
     return record._replace(
         result_type=min(record.result_type, f"float{widest}"),
-        x_eps=tuple(max(eps, rows.eps) for eps in record.x_eps),
-        y_eps=max(record.y_eps, rows.eps),
+        x_eps=tuple(max(eps, *storage_eps(rows.X)) for eps in record.x_eps),
+        y_eps=max(record.y_eps, *storage_eps(rows.y)),
     )

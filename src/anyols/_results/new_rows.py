@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 from anyols._backends import Array, is_device_array
-from anyols._inputs.arrays import as_array, beside
+from anyols._inputs.alignment import check_indexes
+from anyols._inputs.arrays import as_array, columns_beside
 from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.host import check_indexes
 from anyols._inputs.labels import label_sets
 from anyols._inputs.problem import align_outcomes, align_weights, read_design
 from anyols._inputs.weights import unwrap
@@ -45,7 +45,7 @@ def read_rows(
     effects = {} if data.absorb is None else label_sets(data.absorb, "absorb")
     check_indexes(X=X, y=y, weights=weights, by=data.by, **effects, **labels or {})
     like = fit.solution.coef
-    X = beside(like, read_design(X, model.labels), "X", "the fit")
+    X = columns_beside(like, read_design(X, model.labels), "X", "the fit")
     *batch, k, _ = like.shape
     batch = batch[: len(batch) - (model.windows or model.groups is not None)]
     p = fit.solution.x_shift.shape[-1]
@@ -71,7 +71,8 @@ def read_rows(
             raise ValueError(f"y has {y.shape[-1]} outcomes, but the fit has {k}. Pass the same outcomes.")
     for _ in range(len(batch) - len(given)):
         X, y = X[..., None, :, :], y[..., None, :, :]
-    return spread(ArrayRows(X, y, align_weights(X, weights), like.dtype, frequency=frequency))
+    y, weights = align_weights(X, y, weights)
+    return spread(ArrayRows(X, y, weights, like.dtype, frequency=frequency))
 
 
 def read_own_rows(fit: Estimates, model: Model, data: Data, labels: dict[str, Any]) -> ArrayRows:

@@ -42,6 +42,11 @@ class ArrayRows:
         return any(map(self.ops.is_traced, (self.X, self.y, self.weights)))
 
     @property
+    def tracked(self) -> bool:
+        """Whether derivatives may be taken with respect to these rows."""
+        return any(map(self.ops.tracks, (self.X, self.y, self.weights)))
+
+    @property
     def fused(self) -> bool:
         """Whether the backend's passes read these rows in place."""
         return self.index is None and self.ops.fuses(self.X, self.y, self.dtype)
@@ -192,7 +197,7 @@ class ArrayRows:
         # Most data is complete, and a missing value spoils the sums. So blocks are screened once one has.
         hopeful = (
             [dataclasses.replace(self, drop_missing=False)]
-            if fusable and self.drop_missing and not self.traced
+            if fusable and self.drop_missing and not self.tracked
             else []
         )
 
@@ -304,7 +309,7 @@ class ArrayRows:
                 weights = ops.full((*self.batch, X.shape[-2]), 1, X, self.dtype)
             missing, invalid = xp.isnan(weights), xp.isinf(weights) | (weights < 0)
             for values in (X, y):
-                if xp.isdtype(values.dtype, "real floating"):
+                if not xp.isdtype(values.dtype, ("integral", "bool")):
                     nan, infinite = ops.row_flaws(values)
                     missing, invalid = missing | nan, invalid | infinite
             weights = xp.where(missing & ~invalid, 0.0, weights)

@@ -9,9 +9,10 @@ from anyols._backends import Array, backend_of
 from anyols._covariance import Classical, Covariance, choose_covariance
 from anyols._covariance.estimator import Labels
 from anyols._fitting import Task, estimate, prepare
+from anyols._inputs.alignment import check_indexes
 from anyols._inputs.arrays import as_array, beside, check_whole, result_type, storage_eps
 from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.host import check_indexes, column_labels, whole
+from anyols._inputs.host import column_labels, whole
 from anyols._inputs.options import Options, check_flag
 from anyols._inputs.weights import unwrap
 from anyols._results.model import Data
@@ -98,7 +99,7 @@ def ols_each(
 
 
 def _no_derivative(inputs: Any, columns: Columns) -> Columns:
-    raise TypeError("ols_each is not differentiable. Use ols on a batch of designs.")
+    raise TypeError("ols_each is not differentiable. Use ols on a batch of designs, or detach the data.")
 
 
 def _read_covariates(G: Array, covariates: Any) -> Array:

@@ -130,6 +130,14 @@ def _in_units(
     return Triangle(shift, factor * x_unit, outcomes * y_unit, ops.xp.sqrt(rss) * y_unit, tally)
 
 
+def shifted_to(ops: Backend, triangle: Triangle, shift: Shift) -> Triangle:
+    """The triangle of the same rows, less another shift."""
+    ones = triangle.factor[:, :1]
+    factor = ops.xp.concat([ones, triangle.factor[:, 1:] + ones * (triangle.shift.x - shift.x)], axis=1)
+    outcomes = triangle.outcomes + ones * (triangle.shift.y - shift.y)
+    return triangle._replace(shift=shift, factor=factor, outcomes=outcomes)
+
+
 @compiled
 def merge(ops: Backend, a: Triangle, b: Triangle) -> Triangle:
     """The triangle of the rows of both, shifted to their joint mean."""
@@ -145,16 +153,9 @@ def _stacked(ops: Backend, a: Triangle, b: Triangle) -> tuple[Shift, Array, Arra
     xp = ops.xp
     share = (b.factor[0, 0] / xp.hypot(a.factor[0, 0], b.factor[0, 0])) ** 2
     shift = Shift(*(mine + (other - mine) * share for mine, other in zip(a.shift, b.shift, strict=True)))
-    factors, outcomes = [], []
-    for part in (a, b):
-        ones = part.factor[:, :1]
-        factors.append(xp.concat([ones, part.factor[:, 1:] + ones * (part.shift.x - shift.x)], axis=1))
-        outcomes.append(part.outcomes + ones * (part.shift.y - shift.y))
-    design, outcome, left = (
-        xp.concat(factors),
-        xp.concat(outcomes),
-        xp.hypot(a.residual_norm, b.residual_norm),
-    )
+    a, b = shifted_to(ops, a, shift), shifted_to(ops, b, shift)
+    design, outcome = xp.concat([a.factor, b.factor]), xp.concat([a.outcomes, b.outcomes])
+    left = xp.hypot(a.residual_norm, b.residual_norm)
     x_unit, y_unit = (
         power_of_two(ops, ops.norm(design.mT)),
         power_of_two(ops, xp.hypot(ops.norm(outcome.mT), left)),
@@ -226,7 +227,5 @@ def _stored(ops: Backend, triangle: Triangle) -> ArrayRows:
 def solve_triangle(triangle: Triangle, settings: Settings, source: Rows | None = None) -> Solution:
     """The whole ladder, on points that stand for the rows. Only refinement reads `source`."""
     points = points_of(triangle, source)
-    rounding = _MERGE_ROUNDING * points.stored.eps
-    x_eps = tuple(max(eps, rounding) for eps in settings.x_eps)
-    solution = solve(points, settings._replace(x_eps=x_eps, y_eps=max(settings.y_eps, rounding)))
+    solution = solve(points, settings._replace(roundings=_MERGE_ROUNDING))
     return recounted(points.ops, solution, triangle.tally)

@@ -19,8 +19,6 @@ _MARGIN = 64
 
 class BlockProducts(Backend):
     def centre(self, block: Array, shift: Array, weights: Array | None = None) -> Array:
-        if _integers_in_float32(block, shift):
-            return super().centre(block, shift, weights)
         if block.ndim > 2 or shift.ndim > 1:
             if math.prod(block.shape[:-2]) * math.prod(shift.shape[:-1]) != 1:
                 return super().centre(block, shift, weights)
@@ -28,7 +26,7 @@ class BlockProducts(Backend):
             centred = self.centre(block[(0,) * (block.ndim - 2)], shift.ravel(), flat)
             return centred[(np.newaxis,) * max(block.ndim - 2, shift.ndim - 1)]
         if _by_column(block):
-            centred = np.subtract(block.T, shift[:, None], order="C", dtype=shift.dtype)
+            centred = np.subtract(block.T, shift[:, None], out=np.empty(block.shape[::-1], shift.dtype))
         else:
             centred = _subtract_from_rows(block, shift).T
         if weights is not None:
@@ -52,7 +50,7 @@ class BlockProducts(Backend):
 
     def gram(self, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Gram:
         (rows, p), k = X.shape[-2:], y.shape[-1]
-        if k > _FEW_OUTCOMES or _integers_in_float32(X, x_shift) or _integers_in_float32(y, y_shift):
+        if k > _FEW_OUTCOMES:
             return super().gram(X, y, weights, x_shift, y_shift)
         if x_shift.ndim > 1 and rows * p > _FEW_ELEMENTS:
             batch = x_shift.shape[:-1]
@@ -88,17 +86,13 @@ class BlockProducts(Backend):
         return Gram(xx, yx, self.squares(outcomes))
 
 
-def _integers_in_float32(block: Array, shift: Array) -> bool:
-    return shift.itemsize == 4 and block.dtype.kind in "iu"
-
-
 def _augmented(X: Array, y: Array, root: Array | None, x_shift: Array, y_shift: Array) -> Array:
     """The transpose of root·[1, X - x_shift, y - y_shift]."""
     (rows, p), k = X.shape[-2:], y.shape[-1]
     z = np.empty((*x_shift.shape[:-1], 1 + p + k, rows), x_shift.dtype)
     z[..., 0, :] = 1
-    np.subtract(X.mT, x_shift[..., None], out=z[..., 1 : 1 + p, :], dtype=z.dtype)
-    np.subtract(y.mT, y_shift[..., None], out=z[..., 1 + p :, :], dtype=z.dtype)
+    np.subtract(X.mT, x_shift[..., None], out=z[..., 1 : 1 + p, :])
+    np.subtract(y.mT, y_shift[..., None], out=z[..., 1 + p :, :])
     if root is not None:
         z.mT[np.nonzero(root == 0)] = 0
         z *= root[..., None, :]
@@ -137,11 +131,11 @@ def _subtract_from_rows(block: Array, shift: Array) -> Array:
     """`block - shift` with contiguous rows taken many at a time: NumPy's loops are slow when short."""
     rows, columns = block.shape
     fold = -(-_LONG_LOOP // columns)
-    if fold < 2 or not block.flags.c_contiguous:
-        return np.subtract(block, shift, dtype=shift.dtype)
     result = np.empty(block.shape, shift.dtype)
+    if fold < 2 or not block.flags.c_contiguous:
+        return np.subtract(block, shift, out=result)
     whole, folded = rows - rows % fold, (-1, fold * columns)
     shifts = shift[None].repeat(fold, axis=0).ravel()
-    np.subtract(block[:whole].reshape(folded), shifts, out=result[:whole].reshape(folded), dtype=shift.dtype)
-    np.subtract(block[whole:], shift, out=result[whole:], dtype=shift.dtype)
+    np.subtract(block[:whole].reshape(folded), shifts, out=result[:whole].reshape(folded))
+    np.subtract(block[whole:], shift, out=result[whole:])
     return result

@@ -56,11 +56,15 @@ class Arrays:
         return self.xp.arange(size, **self.placement(like))
 
     def admit(self, array: Array) -> Array:
-        """A user's array, ready for use. PyTorch's autograd would follow the ladder, not the result."""
-        return array.detach() if getattr(array, "requires_grad", False) else array
+        """A user's array, ready for use."""
+        return array
 
     def cast(self, array: Array, dtype: Any) -> Array:
-        return array if array.dtype == dtype else self.xp.astype(array, dtype)
+        if array.dtype == dtype:
+            return array
+        if array.dtype == self.xp.complex64:  # see `exact_parts`
+            return self.xp.astype(self.xp.real(array), dtype) + self.xp.astype(self.xp.imag(array), dtype)
+        return self.xp.astype(array, dtype)
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.from_dlpack(array, device="cpu")

@@ -21,9 +21,19 @@ class Products(Segments):
         return xp.any(xp.isnan(block), axis=-1), xp.any(xp.isinf(block), axis=-1)
 
     def exact_parts(self, block: Array, dtype: Any) -> tuple[Array, Array | None]:
-        """`block` as a sum of two parts if it holds integers, like timestamps, that `dtype` would round."""
+        """`block` as a sum of two parts if it holds values, like timestamps, that `dtype` would round.
+
+        A device without float64 holds them so already, as the parts of a complex64.
+        """
         xp = self.xp
-        if dtype != xp.float32 or not xp.isdtype(block.dtype, "integral") or xp.iinfo(block.dtype).bits < 32:
+        if block.dtype == xp.complex64:
+            return xp.real(block), xp.imag(block)
+        if dtype != xp.float32 or block.dtype == xp.float32 or block.dtype == xp.bool:
+            return block, None
+        if xp.isdtype(block.dtype, "real floating"):
+            high = self.cast(block, dtype)
+            return high, xp.where(xp.isfinite(high), block - self.cast(high, block.dtype), 0.0)
+        if xp.iinfo(block.dtype).bits < 32:
             return block, None
         low = xp.where(xp.abs(block) < 2**24, 0, block % 256)
         return block - low, low
