@@ -17,7 +17,7 @@ from anyols._results import Estimates, Fit, Model
 from anyols._results.grouped import by_group
 from anyols._results.model import Data
 from anyols._results.own_rows import with_errors
-from anyols._results.report import report
+from anyols._results.report import report, warn_of_singletons
 from anyols._results.sandwich import with_status
 from anyols._rows import ArrayRows, as_outcomes, in_parts
 from anyols._solver import Settings, Solution, solve
@@ -47,7 +47,9 @@ def fit_arrays(
                 return finish(estimate(rows, settings, covariance, labels, task.groups), task.model, rows)
             within = estimate_within(rows, task.effects, drop_singletons, settings, covariance, labels)
             estimates = with_status(Estimates(*within))
-            return finish(estimates, task.model._replace(drop_singletons=drop_singletons), rows)
+            fit = finish(estimates, task.model._replace(drop_singletons=drop_singletons), rows)
+            warn_of_singletons(estimates)
+            return fit
 
 
 def prepare(data: Data, covariance: Covariance, options: Options, target: Backend | None = None) -> Task:

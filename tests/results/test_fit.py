@@ -154,3 +154,13 @@ def test_predictions_of_many_rows_equal_those_of_few(rng, offset, intercept):
     assert_close(
         fit.predict(X + offset)[:50], fit.predict(X[:50] + offset), atol=1e-13 if intercept else 1e-5
     )
+
+
+def test_a_warning_when_singletons_take_most_rows(rng):
+    X, y = regression(rng)
+    labels = np.maximum(np.arange(60), 19)
+    with pytest.warns(
+        anyols.InferenceWarning, match="Most rows were dropped as singletons.*40, which leaves 20"
+    ):
+        anyols.ols(X, y, absorb=labels)
+    assert anyols.ols(X, y, absorb=labels, drop_singletons=False).nobs == 60

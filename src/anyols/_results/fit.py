@@ -31,6 +31,7 @@ from anyols._results.influence import Influence, influence
 from anyols._results.model import Data, Model
 from anyols._results.new_rows import new_weights, read_own_rows, read_rows, refuse_infinity, through_formula
 from anyols._results.report import report, warn_if_undefined
+from anyols._results.span import checking_span
 from anyols._results.summary import summarise
 from anyols._results.table import Table
 from anyols._results.thinning import thinned
@@ -310,7 +311,7 @@ class Fit:
         data = through_formula(model, data, outcomes, own=False)
         with self._scope():
             rows = read_rows(fit, model, data, outcomes)
-            values = grouped.for_new_rows(formula, effects.about_origin(fit), model, rows, data.by)
+            values = checking_span(formula, effects.about_origin(fit), model, rows, data.by)
             refuse_infinity(rows, values[0] if isinstance(values, tuple) else values)
             if model.effects or data.absorb is not None:
                 values = values + effects.effects_of_rows(fit, model, rows, data.absorb) * (

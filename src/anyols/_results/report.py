@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyols._results.estimates import Estimates
-from anyols._status import FAILED, NO_COVARIANCE, InferenceWarning, RankWarning, Status, warn
+from anyols._status import FAILED, NO_COVARIANCE, ZERO_COLUMN, InferenceWarning, RankWarning, Status, warn
 
 _MOST_NAMES = 10
 
@@ -23,7 +23,8 @@ _REASONS = {
         'Use method="auto" or method="qr".'
     ),
     Status.OUT_OF_RANGE: (
-        "X, y and the weights span more than the working precision can resolve. Rescale them, or use float64."
+        "X, y and the weights span more than the working type can hold, so sums overflow. Rescale them, "
+        "or use float64."
     ),
     Status.NO_DEGREES_OF_FREEDOM: (
         "There are no residual degrees of freedom, so standard errors and tests are NaN. "
@@ -89,16 +90,21 @@ def explain(status: Status, columns: np.ndarray, names: Sequence[str], fit: Esti
 
 
 def _about_columns(columns: np.ndarray, names: Sequence[str], fit: Estimates) -> list[str]:
-    def having(bit: Status) -> np.ndarray:
+    def having(bit: int) -> np.ndarray:
         return columns & int(bit) != 0
 
     aliased, constant = having(Status.ALIASED), having(Status.CONSTANT_COLUMN)
-    offset = having(Status.LARGE_OFFSET)
+    offset, zero = having(Status.LARGE_OFFSET), having(ZERO_COLUMN)
     remedy = "Remove such a column: the intercept does its job." if fit.intercept else "Remove such a column."
     others = "earlier columns" if fit.absorbed is None else "the absorbed effects or earlier columns"
     sentences = (
         (aliased & ~constant & ~offset, f"Collinear with {others}, and dropped (coefficient NaN): {{}}."),
-        (aliased & constant, "Constant, and dropped (coefficient NaN): {}. " + remedy),
+        (
+            aliased & constant & zero,
+            "Constant at zero, and dropped (coefficient NaN): {}. For a dummy, no row in use has that level, "
+            "or that cell of an interaction. Remove such a column.",
+        ),
+        (aliased & constant & ~zero, "Constant, and dropped (coefficient NaN): {}. " + remedy),
         (
             offset,
             "Dropped (coefficient NaN), as its offset has used up the digits of its type or of the "
@@ -159,6 +165,18 @@ def report(fit: Estimates, status: np.ndarray, names: Sequence[str], columns: bo
             f"{np.count_nonzero(status):,} of {status.size:,} fits are not ordinary; fit.status says which."
         )
         warn(" ".join([count, *messages.values()]), next(iter(messages)))
+
+
+def warn_of_singletons(fit: Estimates) -> None:
+    """Where they are most of the rows, an effect is often a regressor or an instrument in the wrong place."""
+    ops, dropped = fit.ops, fit.absorbed.singletons
+    if not ops.is_traced(dropped) and ops.may_hold(fit.real(dropped) > fit.real(fit.solution.nobs)):
+        warn(
+            f"Most rows were dropped as singletons of the absorbed effects: {ops.to_host(dropped).max():,}, "
+            f"which leaves {ops.to_host(fit.solution.nobs).min():,.0f}. Check that each effect holds "
+            "labels, not measurements. drop_singletons=False keeps the rows, and gives the same slopes.",
+            InferenceWarning,
+        )
 
 
 def warn_if_undefined(fit: Estimates, undefined: Any, what: str) -> None:
