@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from libraries import host
 from oracles import assert_close, regression
 
 import anyols
@@ -66,3 +67,18 @@ def test_an_empty_cell(rng, empty):
     assert_close(fit.predict(cells[~absent]), data.groupby(["a", "b"]).y.mean())
     with outside(1, absent.argmax()):
         fit.interval(cells)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-12, 1e12])
+def test_regressors_that_the_effects_explain(lib, rng, scale):
+    worker, firm = rng.integers(0, 20, 300), rng.integers(0, 8, 300)
+    x, y = rng.normal(size=(2, 300))
+    X = np.column_stack([x, worker % 2, 1e6 + np.sin(worker) + np.cos(firm), 3 * x, 0 * x])
+    fit = anyols.ols(lib(X), y, absorb=[worker, firm], weights=scale * rng.random(300))
+    moved = np.column_stack([x + 1, worker % 2, 1e6 + np.sin(worker) + np.cos(7 - firm), 3 * x + 3, 0 * x])
+    assert np.isfinite(host(fit.predict(lib(moved), absorb=[worker, 7 - firm]))).all()
+    for column in range(5):
+        new = X.copy()
+        new[4, column] += 1
+        with outside(1, 4):
+            fit.predict(lib(new), absorb=[worker, firm])

@@ -15,6 +15,7 @@ from anyols._masks import positive
 from anyols._rows import ArrayRows
 from anyols._rows.within import WithinRows
 from anyols._solver import Settings, Solution, passes, solve
+from anyols._solver.fitted import aliased_of
 from anyols._solver.solution import Absorbed, recounted
 from anyols._status import FAILED, Status
 
@@ -93,6 +94,7 @@ def _completed(rows: WithinRows, solution: Solution, rest: tuple[Any, ...]) -> S
         failed, tuple(xp.full_like(part, math.nan) for part in numbers), numbers
     )
     values = [y.mT - beta @ x.mT for _, x, y in rows.effects]
+    relation = _relation(rows, solution)
     absorbed = Absorbed(
         x_origin=rows.shift[0][None, :],
         y_origin=rows.shift[1],
@@ -103,6 +105,8 @@ def _completed(rows: WithinRows, solution: Solution, rest: tuple[Any, ...]) -> S
         y_norm=within.y_norm,
         singletons=within.singletons[None],
         error=within.error,
+        relation=relation,
+        relation_effects=tuple(relation @ x.mT for _, x, _ in rows.effects),
         null_vectors=tuple(own[None, ...] for own in within.parameters.null_vectors),
     )
     solution = solution._replace(
@@ -115,6 +119,16 @@ def _completed(rows: WithinRows, solution: Solution, rest: tuple[Any, ...]) -> S
         absorbed=absorbed,
     )
     return recounted(ops, solution, passes.Tally(solution.nobs[0], solution.log_weight[0]))
+
+
+def _relation(rows: WithinRows, solution: Solution) -> Array:
+    """The vanishing combinations of the aliased columns, added with factors that cannot cancel."""
+    ops, xp, basis = rows.ops, rows.ops.xp, solution.basis[0, ...]
+    factors = 1 / xp.sqrt(1 + ops.cast(ops.arange(basis.shape[-1], basis), basis.dtype) / math.pi)
+    if rows.weights is not None:  # a combination has length one in the weighted rows
+        factors = factors * xp.sqrt(xp.mean(rows.own_weights()))
+    factors = xp.where(rows.blur[0] == 0, 1 / rows.eps, factors)  # a column of zeros has no rounding to allow
+    return xp.where(aliased_of(ops, solution), factors, 0.0) @ basis.mT
 
 
 @compiled
@@ -134,6 +148,6 @@ def _without_regressors(solution: Solution, errors: Errors) -> tuple[Solution, E
         **vectors,
         basis=solution.basis[..., :0, :0],
         status=solution.status & ~int(Status.ALIASED),
-        absorbed=absorbed._replace(x_origin=absorbed.x_origin[..., :0]),
+        absorbed=absorbed._replace(x_origin=absorbed.x_origin[..., :0], relation=absorbed.relation[..., :0]),
     )
     return solution, errors._replace(meat=None)

@@ -7,8 +7,11 @@ dimension. This goes on until everything comes back, so no basis of the null spa
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from anyols._absorb import projection
 from anyols._absorb.levels import Components, Links
@@ -28,7 +31,7 @@ _MOST_VALUES = 2**22
 """Levels times probes stay below this, to bound memory."""
 _FIRST_SLACK = 1e4
 """The first solve stops this much earlier. If next to nothing is left, that is proof enough."""
-_MOST_PASSES = 6
+_MOST_PASSES = 12
 """In float32, each solve leaves the bias of its ridge, which the next one shrinks."""
 _SHARES = 2**20
 """Pivots are compared as integers, in so many steps."""
@@ -74,8 +77,7 @@ def dummy_rank(ops: Backend, links: Links, components: Components, rows: int) ->
 
     def search(state: _Search) -> _Search:
         width = _width(ops, rows, levels, xp.count_nonzero(state.held & ~known))
-        draws = ops.standard_normal((levels, width), 0, totals)
-        draws = ops.take_rows(draws, (ops.arange(levels, totals) + state.rounds) % levels)  # new each round
+        draws = _draws(ops, ops.arange(levels, totals) + state.rounds, width, totals)
         probes = xp.where((candidate & ~state.held)[:, None], draws / xp.sqrt(totals)[:, None], 0.0)
         null, error = _null_part(ops, links, references, state.held, probes)
         none = (xp.zeros_like(known), xp.zeros_like(state.null_vectors), xp.zeros_like(state.rounds))
@@ -105,6 +107,18 @@ def _width(ops: Backend, rows: int, levels: int, found: Array) -> int:
     """How many probes to take. It grows with what has been `found`, unless a compiler needs one shape."""
     wanted = max(_FREE_VALUES // max(1, rows), 0 if ops.is_traced(found) else 2 * int(found))
     return max(_PROBES, min(wanted, levels, _MOST_PROBES, _MOST_VALUES // levels))
+
+
+def _draws(ops: Backend, positions: Array, width: int, like: Array) -> Array:
+    """Rows of a fixed random matrix, the same in every library.
+
+    Each is a product of rows of two small tables, so that little is made on the host or compiled in.
+    """
+    rng, size = np.random.default_rng(0), math.isqrt(positions.shape[0]) + 1
+    normal = rng.standard_normal((size, width))
+    factor = rng.uniform(1, 2, (size, width)) * rng.choice([-1, 1], (size, width))
+    normal, factor = (ops.asarray(table, like) for table in (normal, factor))
+    return ops.take_rows(normal, positions % size) * ops.take_rows(factor, positions // size % size)
 
 
 def _by_effect(links: Links, values: Array) -> tuple[Array, ...]:
@@ -137,15 +151,15 @@ def _null_part(
         left = xp.concat(references.rebase(_by_effect(links, state.left - xp.concat(returned) * length)))
         # The error of a solve is relative to what it was given, so what is left is solved for again.
         size, change = xp.sum(squares(left)), xp.sum(squares(left - state.left))
-        unsettled = _exceeds_noise(ops, xp.minimum(size, change)) | (
-            _exceeds_noise(ops, size) & (state.slack > 1)
-        )
-        return _Pass(left, xp.max(error), xp.ones_like(size), unsettled & (xp.max(error) <= accuracy))
+        error = xp.max(error)
+        final = ~_exceeds_noise(ops, change) & (state.slack == 1) & (error <= accuracy)
+        stuck = error > accuracy**0.5
+        return _Pass(left, error, xp.ones_like(size), _exceeds_noise(ops, size) & ~final & ~stuck)
 
     zero = ops.full((), 0, totals)
     start = _Pass(probes, zero, zero + _FIRST_SLACK, zero == 0)
     null, error, _, unsettled = ops.loop(lambda state: state.unsettled, solve, start, _MOST_PASSES)
-    return null, xp.where(unsettled, 1.0, error)
+    return null, xp.where(unsettled, 1.0, xp.where(_exceeds_noise(ops, xp.sum(squares(null))), error, 0.0))
 
 
 def _independent_levels(ops: Backend, links: Links, null: Array, mass: Array) -> tuple[Array, Array, Array]:

@@ -6,10 +6,10 @@ import math
 import operator
 from typing import Any, NamedTuple
 
-from anyols._absorb import dense, levels, projection
+from anyols._absorb import levels, projection
+from anyols._absorb.demeaning import Demeaning
 from anyols._absorb.parameters import Parameters, count_parameters
 from anyols._backends import Array, Backend, compiled, map_leaves
-from anyols._backends.trees import add
 from anyols._covariance.cluster import outside_range
 from anyols._inputs.labels import Codes
 from anyols._masks import flag, positive
@@ -54,11 +54,10 @@ def project(
     links, weighted = levels.Links.of(ops, effects, weights), given.weights is not None
     present, components = [total > 0 for total in links.totals], links.components(ops)
     parameters = count_parameters(ops, effects, clusters, weights > 0, links, components, weighted)
-    small = weighted and rows.dtype != xp.float32 and dense.is_small(effects, rows.length)
-    weights = weights if small else None
+    weights = weights if weighted else None  # frees the memory
 
-    unit = positive(ops, xp.concat([x.shifted, y.shifted]))
-    within, error = _less_effects(rows, effects, links, shift, unit, weights)
+    scale = positive(ops, xp.concat([x.shifted, y.shifted]))
+    within, error = Demeaning(rows, effects, links, shift, scale).project(weights)
     error = xp.maximum(error, parameters.error)
     accuracy = projection.accuracy(ops, rows.dtype)
     status = status | flag(ops, (status == 0) & (error > accuracy), Status.NOT_CONVERGED)
@@ -82,57 +81,6 @@ def project(
     return Within(within, present, *narrow((pairs, parameters, singletons, y.centred, error)))._replace(
         status=status
     )
-
-
-def _less_effects(
-    rows: ArrayRows,
-    effects: list[Codes],
-    links: levels.Links,
-    shift: passes.Shift,
-    unit: Array,
-    weights: Array | None,
-) -> tuple[WithinRows, Array]:
-    """The projected rows, and the largest error left in a column, as a share of its `unit`.
-
-    `weights` are given if the problem is small enough for `dense`.
-    """
-    ops, xp, p = rows.ops, rows.ops.xp, rows.X.shape[-1]
-
-    def as_tables(values: list[Array]) -> Any:
-        return tuple((v[:, :p] * unit[:p], v[:, p:] * unit[p:]) for v in values)
-
-    def solved(source: ArrayRows, origin: passes.Shift) -> tuple[Any, Array, Array]:
-        sums = [source.sum_by(e.ids, e.count, _weighted_columns, origin).mT / unit for e in effects]
-        values, error = projection.solve_effects(ops, links, sums)
-        moved = xp.sqrt(xp.abs(sum(map(ops.column_dot, values, sums))))
-        del sums
-        return as_tables(values), error, moved
-
-    def less(tables: Any) -> WithinRows:
-        own = tuple((effect.ids, *table) for effect, table in zip(effects, tables, strict=True))
-        return WithinRows(
-            rows.X, rows.y, rows.weights, rows.dtype, False, rows.frequency, None, tuple(shift), own
-        )
-
-    def again(_: Any, state: tuple[Any, Array]) -> tuple[Any, Array]:
-        more, error, moved = solved(less(state[0]), conditioning.origin(ops, shift))
-        return add(state[0], more), xp.maximum(error, moved / projection.MARGIN)
-
-    def iterated() -> tuple[Any, Array]:
-        state = solved(rows, shift)[:2]
-        return ops.repeat(3, again, state) if rows.dtype == xp.float32 else state
-
-    def factored() -> tuple[Any, Array]:
-        columns = rows.map(_shifted_columns, shift) / unit[:, None]
-        return as_tables(dense.solve_effects(ops, effects, links, weights, columns)), xp.zeros_like(unit)
-
-    if weights is None:
-        tables, error = iterated()
-    else:
-        uneven = dense.are_uneven(ops, weights)
-        blank = as_tables([ops.full((e.count, unit.shape[0]), 0, unit) for e in effects]), xp.zeros_like(unit)
-        tables, error = ops.when(uneven, factored, ops.when(~uneven, iterated, blank))
-    return less(tables), xp.max(xp.where(xp.isnan(error), 0.0, error), keepdims=True)
 
 
 def _rows_in_use(
@@ -160,19 +108,6 @@ def _rows_in_use(
 def _count_bad_values(ops: Backend, block: Block) -> Array:
     bad = ops.xp.zeros_like(block.weights, dtype=ops.xp.bool)
     for values in (block.X, block.y):
-        if ops.xp.isdtype(values.dtype, "real floating"):
+        if not ops.xp.isdtype(values.dtype, ("integral", "bool")):
             bad = functools.reduce(operator.or_, ops.row_flaws(values), bad)
     return ops.xp.count_nonzero(bad & (block.weights != 0))
-
-
-def _shifted_columns(ops: Backend, block: Block, shift: passes.Shift) -> Array:
-    return ops.xp.concat(
-        [ops.centre(block.X, shift.x, block.weights), ops.centre(block.y, shift.y, block.weights)]
-    )
-
-
-def _weighted_columns(ops: Backend, block: Block, shift: passes.Shift) -> Array:
-    columns = _shifted_columns(ops, block, shift)
-    if block.weights is not None:
-        columns *= block.weights
-    return columns

@@ -6,7 +6,8 @@ from typing import Any
 
 from anyols._absorb.estimation import check_supported, estimate_within
 from anyols._absorb.references import References
-from anyols._backends import Array, compiled
+from anyols._backends import Array, Backend, compiled
+from anyols._backends.frames import combine
 from anyols._covariance import Covariance, Errors
 from anyols._inputs.host import column_labels
 from anyols._inputs.labels import Codes, label_sets, on_device, without_unlabelled
@@ -16,7 +17,8 @@ from anyols._results.grouped import find_labels
 from anyols._results.model import Data, Model
 from anyols._results.new_rows import read_own_rows
 from anyols._results.sandwich import with_status
-from anyols._rows import ArrayRows
+from anyols._results.span import MARGIN, can_leave_span, warn_outside_span
+from anyols._rows import ArrayRows, Block
 from anyols._solver import Settings
 from anyols._status import InferenceWarning, Status, warn
 
@@ -69,7 +71,8 @@ def find_effects(
 def effects_of_rows(fit: Estimates, model: Model, rows: ArrayRows, absorb: Any) -> Array:
     """The sum of the effects of each row, `(k, n)`; NaN, with a warning, where the fit leaves it open."""
     ops, xp, found = fit.ops, fit.ops.xp, find_effects(model, rows.gathered("absorb"), absorb).values()
-    total, undetermined = _sum(fit, [codes for codes, _, _ in found])
+    labels = [codes for codes, _, _ in found]
+    total, undetermined = _sum(fit, labels)
     for _, unknown, _ in found:
         if unknown is not None:
             blank = on_device(rows, unknown, "absorb") == 1
@@ -86,19 +89,30 @@ def effects_of_rows(fit: Estimates, model: Model, rows: ArrayRows, absorb: Any) 
             "dropping singletons, or no rows of the fit connect their levels in a way that fixes their sum.",
             InferenceWarning,
         )
+    if can_leave_span(fit, rows):
+        origin, relation = ops.stop_gradient((fit.absorbed.x_origin, fit.absorbed.relation))
+
+        def along_relation(ops: Backend, block: Block) -> Array:
+            return combine(relation[:, None, :], ops.centre(block.X[..., None, :, :], origin))[..., 0, :]
+
+        gap = ops.stop_gradient(rows).map(along_relation) - _summed(
+            ops, fit.absorbed.relation_effects, labels
+        )
+        warn_outside_span(rows, (xp.abs(gap) > MARGIN) & ~xp.isnan(total))
     return total
+
+
+def _summed(ops: Backend, tables: tuple[Array, ...], labels: list[Codes]) -> Array:
+    return sum(ops.xp.take(table, codes.ids, axis=1) for table, codes in zip(tables, labels, strict=True))
 
 
 @compiled
 def _sum(fit: Estimates, labels: list[Codes]) -> tuple[Array, Array]:
     xp, absorbed = fit.ops.xp, fit.absorbed
-
-    def summed(tables: tuple[Array, ...]) -> Array:
-        return sum(xp.take(table, codes.ids, axis=1) for table, codes in zip(tables, labels, strict=True))
-
-    total = summed(absorbed.effects)
+    total = _summed(fit.ops, absorbed.effects, labels)
     if absorbed.null_vectors:
-        total = fit.nan_where(xp.any(xp.abs(summed(absorbed.null_vectors)) > 1, axis=-1), total)
+        probes = _summed(fit.ops, absorbed.null_vectors, labels)
+        total = fit.nan_where(xp.any(xp.abs(probes) > 1, axis=-1), total)
     for components, pair in zip(absorbed.components, itertools.combinations(labels, 2), strict=True):
         a, b = (xp.take(own, codes.ids, axis=1) for own, codes in zip(components, pair, strict=True))
         total = fit.nan_where(a != b, total)

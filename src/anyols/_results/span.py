@@ -18,7 +18,7 @@ from anyols._status import ZERO_COLUMN, InferenceWarning, warn
 T = TypeVar("T")
 
 # An aliased column's combination has length one at most over all the rows of the fit, and so in any one.
-_MARGIN = 4
+MARGIN = 4
 
 
 def checking_span(
@@ -26,14 +26,24 @@ def checking_span(
 ) -> T:
     """`for_new_rows`, with a warning of rows whose values would differ had other columns been dropped."""
     ops = fit.ops
-    if rows.traced or ops.is_traced(fit.aliased) or not ops.may_hold(fit.aliased) or model.effects:
+    if model.effects or not can_leave_span(fit, rows):  # with effects, the span depends on the labels too
         return for_new_rows(formula, fit, model, rows, by)
 
     def both(some: Estimates, own: ArrayRows) -> tuple[T, Array]:
         return formula(some, own), _outside_span(*ops.stop_gradient((some, own)))
 
     values, marks = for_new_rows(both, fit, model, rows, by)
-    outside = marks == 1
+    warn_outside_span(rows, marks == 1)
+    return values
+
+
+def can_leave_span(fit: Estimates, rows: ArrayRows) -> bool:
+    """Whether the design is rank deficient, and a warning could be given."""
+    return not (rows.traced or fit.ops.is_traced(fit.aliased)) and fit.ops.may_hold(fit.aliased)
+
+
+def warn_outside_span(rows: ArrayRows, outside: Array) -> None:
+    ops = rows.ops
     if not ops.is_traced(outside) and ops.may_hold(outside):
         found = np.flatnonzero(ops.to_host(outside).reshape(-1, rows.length).any(axis=0))
         warn(
@@ -42,7 +52,6 @@ def checking_span(
             "Their values take the dropped coefficients as zero, which is arbitrary. Leave such rows out.",
             InferenceWarning,
         )
-    return values
 
 
 def _outside_span(fit: Estimates, rows: ArrayRows) -> Array:
@@ -58,7 +67,7 @@ def _outside_span(fit: Estimates, rows: ArrayRows) -> Array:
 
     def step(ops: Backend, block: Block) -> Array:
         x = shifted_design(ops, block.X, solution)
-        allowed = xp.where(exact, 0.0, _MARGIN * xp.sqrt(combine(scale[..., None, :] ** 2, x * x)))
+        allowed = xp.where(exact, 0.0, MARGIN * xp.sqrt(combine(scale[..., None, :] ** 2, x * x)))
         broken = xp.any(xp.abs(combine(relations, x)) > allowed, axis=-2) & ~xp.any(xp.isnan(x), axis=-2)
         return ops.cast(broken, x.dtype)
 

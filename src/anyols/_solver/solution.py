@@ -23,6 +23,12 @@ class Absorbed(NamedTuple):
     singletons: Array
     error: Array
     """What the iterations left in the projected columns, as a share of their spread."""
+    relation: Array  # (1, p)
+    relation_effects: tuple[Array, ...]  # (1, levels)
+    """A mix of what makes regressors aliased: (x - x_origin)·relation is the sum of these for a row's levels.
+
+    The fit's own rows keep to that within one. A row that does not is not estimable.
+    """
     null_vectors: tuple[Array, ...] = ()  # (k, levels, probes)
     """Of three or more effects: random values of the levels that change no fitted value.
 

@@ -12,6 +12,7 @@ from oracles import assert_close
 
 import anyols
 from anyols import Cluster, Codes, InferenceWarning
+from anyols._absorb import uneven
 
 
 def dummies(effects):
@@ -91,15 +92,19 @@ def test_age_period_and_cohort_in_every_library(lib, rng):
 
 
 def test_rank_without_float64(lib32, rng):
-    effects = sectors(rng)
+    effects = cohorts(rng, 7)
     y = rng.normal(size=len(effects[0])).astype("float32")
-    fit = anyols.ols(lib32(y**2), lib32(y), absorb=effects, drop_singletons=False)
-    assert int(fit.rank) == 1 + np.linalg.matrix_rank(dummies(effects))
+
+    def rank(y):
+        return anyols.ols(y**2, y, absorb=effects).rank
+
+    rank = pytest.importorskip("jax").jit(rank) if lib32.name == "jax-float32" else rank
+    assert int(rank(lib32(y))) == 1 + np.linalg.matrix_rank(dummies(effects))
 
 
 def test_rank_under_jit(rng):
     jax = pytest.importorskip("jax")
-    effects = DESIGNS["sparse gravity"](rng)
+    effects = gravity(rng, 12, 8, 0.35)
     (x, y), weights = rng.normal(size=(2, len(effects[0]))), 1e9 ** rng.random(len(effects[0]))
     weights[:20] = 0
 
@@ -189,3 +194,16 @@ def test_weights_of_many_decades(lib, seed):
     assert_close(fit.stderr, stderr, 1e-9)
     # Heavy residuals reach the light rows' own effects, by rounding times the ratio of the weights.
     assert_close(host(fit.predict(lib(X), absorb=effects)), fitted, atol=1e-15 * weights.max() + 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_weights_of_many_decades_in_a_problem_too_large_to_factor(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    effects, weights = list(rng.integers(0, 60, (3, 500))), 1e12 ** (rng.random(500) < 0.3)
+    X, y = rng.normal(size=(500, 2)), rng.normal(size=500)
+    factored = anyols.ols(X, y, weights=weights, absorb=effects, drop_singletons=False)
+    monkeypatch.setattr(uneven, "_MOST_ENTRIES", 0)
+    fit = anyols.ols(X, y, weights=weights, absorb=effects, drop_singletons=False)
+    assert_close(fit.coef, factored.coef, 1e-7)
+    assert_close(fit.stderr, factored.stderr, 1e-7)
+    assert_close(fit.predict(X, absorb=effects), factored.predict(X, absorb=effects), atol=1e-2)
