@@ -4,6 +4,7 @@ import collections
 import sys
 from typing import Any
 
+from anyols._backends.forks import delaying_forks
 from anyols._covariance import Covariance, choose_covariance
 from anyols._extras import needs_extra
 from anyols._inputs.options import Options, check_flag
@@ -58,7 +59,7 @@ def lm(
         raise TypeError(
             f'formula is a {type(formula).__name__}. Pass text such as "y ~ x" first, then the data.'
         )
-    with needs_extra("formula", "lm"):
+    with needs_extra("formula", "lm"), delaying_forks():
         from anyols._formula.fitting import Request, fit_formula
     frame = sys._getframe(1)
     caller = collections.ChainMap(frame.f_locals, frame.f_globals)

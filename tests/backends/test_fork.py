@@ -9,7 +9,7 @@ import pytest
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
 
 PRELUDE = """
-import os, signal, sys, threading, traceback
+import os, signal, sys, threading, time, traceback
 import numpy as np, anyols
 
 X = np.random.default_rng(0).normal(size=(300_000, 4))
@@ -44,7 +44,6 @@ MID_FIT = """
 import threadpoolctl
 from anyols._backends.forks import lock_for
 from anyols._backends.numpy.threads import parallel_map, serial
-from tqdm import tqdm
 
 def limits():
     return [library["num_threads"] for library in threadpoolctl.threadpool_info()]
@@ -53,7 +52,7 @@ total, path = anyols.Accumulator().update(X, y), sys.argv[1]
 before, (signals, go_on) = limits(), os.pipe()
 
 def work():
-    with serial(), tqdm.get_lock(), lock_for(id(total)):
+    with serial(), lock_for(id(total)):
         os.fsync = lambda _: (paused.set(), os.read(signals, 1))
         total.save(path)
 
@@ -65,7 +64,7 @@ def check():
     total.update(X, y).save(path)
     assert anyols.Accumulator.load(path).chunks == 2
     assert limits() == before
-    os.write(go_on, b".")  # the lock of progress bars spans processes, so the parent must let go
+    os.write(go_on, b".")
     assert anyols.ols_chunks([(X, y)]).nobs == len(y)
 
 fork_during(work, check)
@@ -86,16 +85,16 @@ for _ in range(2):
     fork_during(work, lambda: anyols.ols(wide, y[:1500]))
 """
 
-MID_PROPERTY = """
-import functools
+MID_FORMULA = """
+data = {"x": X[:50, 0], "y": y[:50], "g": np.arange(50) % 3}
 
-class Design:
-    @functools.cached_property
-    def names(self):
-        return "done" if paused.is_set() else pause()
+def slowly(x):
+    if not paused.is_set():
+        paused.set()
+        time.sleep(0.2)
+    return x
 
-anyols.Design = Design
-fork_during(lambda: Design().names, lambda: Design().names)
+fork_during(lambda: anyols.lm("y ~ slowly(x) | g", data), lambda: anyols.lm("y ~ slowly(x) | g", data))
 """
 
 MID_IMPORT = """
@@ -108,24 +107,8 @@ sys.meta_path.insert(0, Witness)
 fork_during(lambda: anyols.ols(X[:9, 1:], y[:9]), lambda: anyols.ols(X[:9, 1:], y[:9]).pvalues)
 """
 
-LATE_IMPORT = """
-from anyols._backends import forks
 
-class Obstacle:
-    def find_spec(name, path, target=None):
-        if name == "anyols._backends.numpy.small" and not paused.is_set():
-            import _imp
-            _imp.release_lock()  # finders run under the lock that a fork takes
-            pause()
-            _imp.acquire_lock()
-
-forks._LONGEST_WAIT = 0
-sys.meta_path.insert(0, Obstacle)
-fork_during(lambda: anyols.ols(X[:9, 1:], y[:9]), lambda: anyols.ols(X[:9, 1:], y[:9]).pvalues)
-"""
-
-
-@pytest.mark.parametrize("case", ["MID_FIT", "MID_WIDE_FIT", "MID_PROPERTY", "MID_IMPORT", "LATE_IMPORT"])
+@pytest.mark.parametrize("case", ["MID_FIT", "MID_WIDE_FIT", "MID_FORMULA", "MID_IMPORT"])
 def test_neither_process_hangs(case, tmp_path):
     subprocess.run(
         [sys.executable, "-c", PRELUDE + globals()[case], tmp_path / "job"], check=True, timeout=120

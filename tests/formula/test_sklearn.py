@@ -14,7 +14,10 @@ linear_model = pytest.importorskip("sklearn.linear_model")
 
 # scikit-learn runs its array API checks only if this is set before SciPy is imported.
 # It does not skip CuPy where that is installed without a GPU.
+# Version 1.6 asks array-api-strict for a standard older than the one that we use.
 CHECKS = """
+import array_api_strict
+array_api_strict.set_array_api_strict_flags = lambda **_: None
 import anyols.sklearn, sklearn.utils.estimator_checks as checks
 results = checks.check_estimator(anyols.sklearn.LinearRegression(), on_skip=None, on_fail=None)
 failures = [r for r in results if r["status"] == "failed" and "CUDARuntimeError" not in repr(r["exception"])]

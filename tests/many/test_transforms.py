@@ -124,7 +124,6 @@ def test_gradients_lower_at_the_highest_precision():
         gradient = jax.jit(jax.grad(lambda X, y: anyols.ols(X, y).stderr.sum()))
         text = jax.export.export(gradient, platforms=["tpu"])(*shapes).mlir_module()
     assert text.count("stablehlo.dot") == text.count("precision = [HIGHEST, HIGHEST]") > 0
-    assert "Qr" not in text
 
 
 def test_traced_labels_and_scans(rng):

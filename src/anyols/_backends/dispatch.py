@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import array_api_compat as compat
 import numpy as np
 
+from anyols._backends.forks import delaying_forks
 from anyols._backends.frames import Array
 from anyols._backends.portable import Backend
 from anyols._extras import needs_extra
@@ -49,10 +50,11 @@ def backend_named(name: Any) -> Backend | None:
         return None
     if not isinstance(name, str) or name not in _EXTRAS:
         raise ValueError(f"backend={name!r} is not known. Choose from {', '.join(map(repr, _EXTRAS))}.")
-    with needs_extra(_EXTRAS[name], f'backend="{name}"'):
+    with needs_extra(_EXTRAS[name], f'backend="{name}"'), delaying_forks():
         return backend_of(importlib.import_module("jax.numpy" if name == "jax" else name).empty(0))
 
 
+@delaying_forks()
 def _choose(array: Array) -> Backend:
     if is_dask(array):
         raise TypeError(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from anyols._backends import Backend, backend_named
+from anyols._backends.forks import delaying_forks
 from anyols._backends.trees import merge_pairwise
 from anyols._chunks.chunked_rows import Source, fit_source
 from anyols._chunks.reading import Part, in_chunk, read_chunk
@@ -88,19 +89,25 @@ class _Stream(Source):
         self.repeatable = not isinstance(self.chunks, Iterator)
 
     def reduce(self, work: Callable[[Part], T], merge: Callable[[T, T], T]) -> T | None:
-        from tqdm.auto import tqdm
-
         self.passes += 1
-        with tqdm(
-            desc=f"anyols, pass {self.passes}",
-            total=self.rows,
-            unit=" rows",
-            unit_scale=True,
-            leave=False,
-            disable=None if self.progress is None else not self.progress,
-            delay=0 if self.progress else _QUIET_SECONDS,
-        ) as bar:
+        # tqdm draws under a lock that children inherit, so a fork waits whenever it might.
+        with delaying_forks():
+            from tqdm.auto import tqdm
+
+            bar = tqdm(
+                desc=f"anyols, pass {self.passes}",
+                total=self.rows,
+                unit=" rows",
+                unit_scale=True,
+                leave=False,
+                disable=None if self.progress is None else not self.progress,
+                delay=0 if self.progress else _QUIET_SECONDS,
+            )
+        try:
             return merge_pairwise(merge, map(work, self._parts(bar)))
+        finally:
+            with delaying_forks():
+                bar.close()
 
     def _parts(self, bar: Any) -> Iterator[Part]:
         layout, like, rows = None, None, 0
@@ -112,7 +119,8 @@ class _Stream(Source):
                 check_same_place(like, part.rows.X, "X", "chunk 0")
             yield part
             rows += part.length
-            bar.update(part.length)
+            with delaying_forks():
+                bar.update(part.length)
         self.rows = rows
 
     def _read(self) -> Iterator[Part]:

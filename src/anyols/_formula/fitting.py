@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyols._backends import backend_named, backend_of, is_cudf, is_dask
+from anyols._backends.forks import delaying_forks
 from anyols._backends.trees import merge_pairwise
 from anyols._chunks.chunked_rows import check_covariance, fit_source
 from anyols._chunks.dask_rows import DaskSource
@@ -63,6 +64,11 @@ class Request(NamedTuple):
 def fit_formula(data: Any, request: Request) -> Fit:
     if is_dask(data) or (hasattr(data, "scanner") and hasattr(data, "schema")):
         return _fit_in_chunks(data, request)
+    return _fit_in_memory(data, request)
+
+
+@delaying_forks()  # the libraries of tables import lazily, and hold locks of their own
+def _fit_in_memory(data: Any, request: Request) -> Fit:
     target = backend_named(request.backend or ("cupy" if is_cudf(data) else None))
     table = Columns(data)
     if table.length == 0:

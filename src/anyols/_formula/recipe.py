@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from anyols._backends import backend_of, is_device_array
+from anyols._backends.forks import delaying_forks
 from anyols._covariance import Covariance, NeweyWest
 from anyols._formula.design import Design
 from anyols._formula.effects import effect_labels
@@ -82,6 +83,7 @@ class Recipe:
         fitting = self.design is None
         return [effect_labels(term, self.evaluator, table, fitting) for term in self.parsed.effects] or None
 
+    @delaying_forks()
     def read(self, data: Any, given: Data, outcomes: bool, own: bool) -> Data:
         """The arguments for a method of the fit. What is not `given` comes from the table."""
         table, design = Columns(data), self.design

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from anyols._backends.forks import delaying_forks
 from anyols._extras import needs_extra
 from anyols._results.model import Model
 
 
 def to_frame(fit: Any, model: Model, level: float) -> Any:
-    with needs_extra("formula", "to_frame"):
+    with needs_extra("formula", "to_frame"), delaying_forks():
         import pandas as pd
     to_host = fit._estimates.ops.to_host
     fields = {"coef": fit.coef, "stderr": fit.stderr, "tvalue": fit.tvalues, "pvalue": fit.pvalues}

@@ -47,7 +47,7 @@ def scan(rows: ArrayRows, base: Estimates, G: Array, *, settings: Settings) -> t
         )
 
     size = min(2048, max(256, ops.block_bytes(8 * n * m, G) // (8 * n)))
-    size = _FUSED_COLUMNS if ops.fuses_columns(G, z.shape[0] + 1) else size
+    size = _FUSED_COLUMNS if ops.fuses_columns(G, z.shape[0] + 1, rows.dtype) else size
     return map_leaves(lambda a: xp.moveaxis(a, -1, 0), ops.map_blocks(step, m, size))
 
 
@@ -61,7 +61,7 @@ def _some(
     df, nobs = base.real(base.df_resid) - 1, base.solution.nobs
     rss, growth = df + 1, 1.0  # the residuals are in units of sigma
 
-    if drop and xp.isdtype(part.X.dtype, "real floating") and ops.may_hold(xp.isnan(squares)):
+    if drop and ops.may_hold(xp.isnan(squares)):
         # Each column has its own rows, on which the basis is no longer orthonormal.
         products, squares = part.sweep(_products, shift, True)
         xx, yx, yy, count = part.sweep(_own_rows, q, outputs=q * shared.z.shape[-1] // 4)

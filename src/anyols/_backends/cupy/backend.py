@@ -131,7 +131,8 @@ class CuPyBackend(FusedPasses):
 
     @falls_back
     def centre(self, block: Array, shift: Array, weights: Array | None = None) -> Array:
-        if not kernels_run() or (shift.itemsize == 4 and block.dtype.kind in "iu"):
+        rounds_first = shift.dtype == np.float32 and block.dtype != np.float32 and block.itemsize >= 4
+        if rounds_first or not kernels_run():
             return super().centre(block, shift, weights)
         by_row = abs(block.strides[-1]) <= abs(block.strides[-2])  # the result is stored as the block is
         operands = (block, shift[..., None, :]) if by_row else (block.mT, shift[..., None])

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
 from anyols._backends.frames import Array
+from anyols._backends.numpy.sparse import CompressedRows
 from anyols._backends.portable import Backend, BlockStep
 from anyols._backends.sparse import Sparse
 
@@ -47,8 +49,6 @@ class LabelOperations(Backend):
         return counts
 
     def sparse(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
-        from anyols._backends.numpy.sparse import CompressedRows
-
         return CompressedRows.of(self, rows, columns, values, shape)
 
     def take_rows(self, array: Array, index: Array) -> Array:
@@ -82,8 +82,6 @@ class LabelOperations(Backend):
 
 def _sum_by(ids: Array, values: Array, count: int) -> Array:
     if len(values) > max(1, len(ids) // 256):
-        from scipy import sparse
-
         indicator = sparse.csc_array(
             (np.ones(len(ids), values.dtype), ids, np.arange(len(ids) + 1)), (count, len(ids))
         )

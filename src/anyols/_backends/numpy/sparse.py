@@ -21,6 +21,8 @@ _MOST_BANDS = 16
 
 @dataclasses.dataclass(frozen=True)
 class CompressedRows(Sparse):
+    bands: list[tuple[slice, Any, Any]]
+
     @classmethod
     def of(cls, ops: Backend, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
         index = np.int32 if max(len(rows), *shape) < 2**31 else np.int64
@@ -28,7 +30,7 @@ class CompressedRows(Sparse):
             (values, (rows.astype(index, copy=False), columns.astype(index, copy=False))), shape
         )
         matrix.eliminate_zeros()
-        return cls(ops, matrix, shape)
+        return cls(ops, matrix, shape, _bands(matrix))
 
     @property
     def triplets(self) -> tuple[Array, Array, Array]:
@@ -54,21 +56,21 @@ class CompressedRows(Sparse):
         return labels[:rows], labels[rows:]
 
     def _each_band(self, function: Any) -> list[Any]:
-        with parallel_map(len(self._bands)) as apply:
-            return list(apply(lambda band: function(*band), self._bands))
+        with parallel_map(len(self.bands)) as apply:
+            return list(apply(lambda band: function(*band), self.bands))
 
-    @functools.cached_property
-    def _bands(self) -> list[tuple[slice, Any, Any]]:
-        """They depend on the data alone, so results do not depend on the number of threads."""
-        matrix, (rows, columns), starts = self.entries, self.shape, self.entries.indptr
-        count = max(1, min(_MOST_BANDS, matrix.nnz // max(2 * _BAND_ENTRIES, 16 * columns)) // 2 * 2)
-        edges = [0, *np.searchsorted(starts, np.arange(1, count) * matrix.nnz // count), rows]
-        bands = []
-        for first, end in itertools.pairwise(edges):
-            own = slice(starts[first], starts[end])
-            parts = matrix.data[own], matrix.indices[own], starts[first : end + 1] - starts[first]
-            band, turned = sparse.csr_array((end - first, columns)), sparse.csc_array((columns, end - first))
-            for view in (band, turned):  # the constructors would copy the entries
-                view.data, view.indices, view.indptr = parts
-            bands.append((slice(first, end), band, turned))
-        return bands
+
+def _bands(matrix: Any) -> list[tuple[slice, Any, Any]]:
+    """Some rows, their matrix and its transpose. The cuts do not depend on the number of threads."""
+    (rows, columns), starts = matrix.shape, matrix.indptr
+    count = max(1, min(_MOST_BANDS, matrix.nnz // max(2 * _BAND_ENTRIES, 16 * columns)) // 2 * 2)
+    edges = [0, *np.searchsorted(starts, np.arange(1, count) * matrix.nnz // count), rows]
+    bands = []
+    for first, end in itertools.pairwise(edges):
+        own = slice(starts[first], starts[end])
+        parts = matrix.data[own], matrix.indices[own], starts[first : end + 1] - starts[first]
+        band, turned = sparse.csr_array((end - first, columns)), sparse.csc_array((columns, end - first))
+        for view in (band, turned):  # the constructors would copy the entries
+            view.data, view.indices, view.indptr = parts
+        bands.append((slice(first, end), band, turned))
+    return bands
