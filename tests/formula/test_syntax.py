@@ -223,3 +223,17 @@ def test_columns_named_like_functions_keywords_or_attributes(frame, panel):
     assert_slopes(fit, panel.y, *columns, panel.w.round(), panel.treat)
     with refused("'pop.dnes', which is not a column of data. Did you mean 'pop.dens'"):
         lm("y ~ log(pop.dnes)", data)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("max(x, 0)", "pmax(x, 0)"),
+        ("min(x, z, 1)", "pmin(pmin(x, z), 1)"),
+        ("I(max(x, 0) / max(z))", "I(pmax(x, 0) / max(z))"),
+    ],
+)
+def test_the_greater_of_two_columns_is_pmax(panel, typed, meant):
+    with refused(f"Write {meant}."):
+        lm(f"y ~ {typed}", panel)
+    assert lm(f"y ~ {meant}", panel).rank == 2

@@ -173,7 +173,9 @@ def _failure(expression: Expression, error: Exception) -> str:
     if "truth value" in reason:
         meant = for_columns(replace_outside_strings(r"\^", "**", expression.code))
         if "ambiguous" in reason:
-            reason = "and, or, not, if, in and chains of comparisons take single values, not columns."
+            reason = (
+                "and, or, not, if, in, min, max and chains of comparisons take single values, not columns."
+            )
         reason += f" Write {meant}." * (meant != expression.text)
     kind = f"{type(error).__name__}: " * (type(error) is not ValueError)
     return f"{expression.text} cannot be evaluated: {kind}{reason}"

@@ -70,6 +70,13 @@ class _Elementwise(ast.NodeTransformer):
         self.generic_visit(node)
         return ast.Call(ast.Name("ifelse"), [node.test, node.body, node.orelse], [])
 
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        match node:  # Stata's max(x, 0) is for each row, but Python's compares whole columns
+            case ast.Call(func=ast.Name(id="max" | "min" as name), args=[_, _, *_], keywords=[]):
+                return functools.reduce(lambda a, b: ast.Call(ast.Name(f"p{name}"), [a, b], []), node.args)
+        return node
+
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
         lefts = [node.left, *node.comparators[:-1]]
