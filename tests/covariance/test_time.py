@@ -107,6 +107,10 @@ STRAYS = {
     "2020-04-15": moved(pd.date_range("2020", periods=24, freq="MS"), [3], 56 * HOURS),
     "2020-05-04": moved(pd.date_range("2020", periods=12, freq="ME"), [3], 16 * HOURS),
     "2020-09-30": moved(pd.date_range("2020", periods=24, freq="QS"), [3], -4 * HOURS),
+    "has 6006": pd.Series(24 * np.arange(500) + 6 * (np.arange(500) >= 250)),
+    "2020-03-08 ?T?20": pd.date_range("2020-01-01 16:00", periods=365, tz="America/New_York").tz_convert(
+        None
+    ),
     "has 1931": moved(1900 + 5 * np.arange(20), [6], 1),
     "has 421": moved(60.0 * np.cumsum(np.arange(40) % 3 + 2), [1], 121),
 }
@@ -164,3 +168,27 @@ def test_many_sparse_groups_are_not_refused_by_chance(rng):
     (x, y), group = series(rng, time.size), np.arange(time.size) // 20
     fit = anyols.ols(x, y, by=group, cov=NeweyWest(3, time.ravel()))
     assert_close(fit.stderr[0], by_definition(x[:20], y[:20], time[0]), 1e-8)
+
+
+def test_units_on_offset_grids(rng):
+    (unit, day), (x, y) = np.divmod(np.arange(200), 50), series(rng, 200)
+    with pytest.raises(ValueError, match="units are offset"):
+        anyols.ols(x, y, cov=NeweyWest(5, 24 * day + 6 * (unit % 2), unit))
+    in_turn = 4 * day + unit  # every period is some unit's
+    expected = anyols.ols(x, y, cov=NeweyWest(5, Codes(in_turn, 200), unit))
+    assert_close(anyols.ols(x, y, cov=NeweyWest(5, in_turn, unit)).cov, expected.cov)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "frequency", "digits"),
+    [
+        ("yyyymm", "M", "%Y%m"),
+        ("yyyyq", "Q", "%Y%q"),
+        ("yyyymmdd", "D", "%Y%m%d"),
+        ("yyyymmdd", "M", "%Y%m%d"),
+    ],
+)
+def test_dates_written_as_numbers(rng, pattern, frequency, digits):
+    time = pd.period_range("1980", periods=60, freq=frequency).strftime(digits).astype(int)
+    with pytest.raises(ValueError, match=f"written as {pattern},"):
+        anyols.ols(*series(rng, 60), cov=NeweyWest(5, time))

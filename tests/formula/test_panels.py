@@ -186,3 +186,9 @@ def test_new_rows_warn_of_terms_that_depend_on_the_others(frame, panel, term):
 def test_an_outcome_that_depends_on_other_rows_does_not_concern_predict(panel):
     fit = lm("y.diff() ~ I(x / x.iloc[0]) + I(scale(z) * scale(z))", panel)
     assert_close(fit.predict(panel[5:7].drop(columns="y")), fit.predict(panel)[5:7])
+
+
+def test_a_grouped_lag_shows_a_panel(rng):
+    data = {"firm": np.arange(60) // 6, "x": rng.normal(size=60), "y": rng.normal(size=60)}
+    with pytest.raises(ValueError, match=r"write y.groupby\(firm\).shift\(1\)"):
+        lm("y ~ lag(y) + x.groupby(firm).shift(1)", data)

@@ -6,9 +6,9 @@ import numpy as np
 
 from anyols._backends import Array, Backend, backend_of, compiled, map_leaves
 from anyols._covariance.cluster import row_counts
-from anyols._covariance.strays import SHORTEST_MONTH, find_strays
+from anyols._covariance.strays import SHORTEST_MONTH, are_offset, find_strays
 from anyols._inputs.labels import Codes
-from anyols._inputs.times import Clocks, Times, fractions, read_clocks
+from anyols._inputs.times import Clocks, Times, date_digits, fractions, read_clocks
 from anyols._rows import ArrayRows, sort_by, take_last
 
 
@@ -20,7 +20,25 @@ def read_times(rows: ArrayRows, codes: Codes, levels: Array) -> Times:
             raise ValueError(
                 "time has fractions, so its period is unclear. Pass whole numbers of periods, or dates."
             )
+    if pattern := date_digits(levels):
+        raise ValueError(
+            f"time has numbers such as {levels[0]} that look like dates written as {pattern}, so each new "
+            "year would count as a gap. Convert them to dates or to consecutive periods. If the gaps are "
+            "meant, pass anyols.Codes(ids, count)."
+        )
     return Times(codes.ids, levels, read_clocks(levels))
+
+
+def refuse_offset_units(ops: Backend, times: Times, units: Codes, lags: int) -> None:
+    if times.clocks is None or ops.is_traced(units.ids):
+        return
+    ticks = times.clocks.ticks if times.clocks.wall is None else times.clocks.wall
+    if (np.diff(ticks) > 1).any() and are_offset(ticks[ops.to_host(times.ids)], ops.to_host(units.ids), lags):
+        raise ValueError(
+            "time has a common step within each unit, but the units are offset from each other, which would "
+            "shorten the period and every lag. Round it to that step. If it is meant, pass whole periods as "
+            "anyols.Codes(ids, count)."
+        )
 
 
 def periods(rows: ArrayRows, times: Times, reach: int) -> Array:

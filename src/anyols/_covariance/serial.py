@@ -9,7 +9,7 @@ from anyols._backends import Array, Backend, Frame, backend_of, compiled
 from anyols._covariance.bartlett import bartlett
 from anyols._covariance.cluster import label_status, outside_range, row_counts, score_sums
 from anyols._covariance.estimator import Covariance, Errors, Labels
-from anyols._covariance.periods import periods, read_times
+from anyols._covariance.periods import periods, read_times, refuse_offset_units
 from anyols._covariance.scores import frame_of, score_values, standardise
 from anyols._inputs.labels import Codes, Encoded, on_device
 from anyols._inputs.options import check_count
@@ -55,7 +55,10 @@ class NeweyWest(Covariance):
         return NeweyWest(self.lags, find(self.time), find(self.unit))
 
     def bind(self, rows: ArrayRows) -> tuple[ArrayRows, Labels]:
-        return super().bind(rows.gathered("NeweyWest"))
+        rows, labels = super().bind(rows.gathered("NeweyWest"))
+        if self.time is not None and self.unit is not None:
+            refuse_offset_units(rows.ops, labels["time"], labels["unit"], _most_lags(self.lags, rows.length))
+        return rows, labels
 
     def place(self, rows: ArrayRows, encoded: Encoded, name: str) -> Any:
         if name == "time" and isinstance(self.time, Codes):  # they are periods, however many are unused

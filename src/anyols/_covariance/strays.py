@@ -42,7 +42,7 @@ def find_strays(clocks: Clocks, rows: np.ndarray, series: int = 1) -> np.ndarray
         strays = _off_grid(ticks, rows, chance)
         if strays.any() and _period(ticks[~strays]) > period:
             return strays
-    return np.zeros(len(rows), bool)
+    return _after_a_shift(max(readings, key=_period), chance)
 
 
 def _period(ticks: np.ndarray) -> int:
@@ -58,21 +58,55 @@ def _most_common(values: np.ndarray, rows: np.ndarray) -> int:
     return int(distinct[np.bincount(which, rows).argmax()])
 
 
-def _off_grid(ticks: np.ndarray, rows: np.ndarray, chance: float) -> np.ndarray:
-    """Try, from fine to coarse, the steps that divide the most common gaps."""
-    ticks = (ticks - ticks[0]) // max(1, _period(ticks))
+def _longer_steps(ticks: np.ndarray) -> np.ndarray:
+    """From fine to coarse, the steps over one that divide the most common gaps."""
     gaps, counts = np.unique(np.diff(ticks), return_counts=True)
     steps = np.unique(np.gcd.accumulate(gaps[np.lexsort((-gaps, -counts))]))
-    for step in steps[steps > 1]:
+    return steps[steps > 1]
+
+
+def _beyond_chance(on: float, off: int, step: int, chance: float) -> bool:
+    log_ways = math.lgamma(on + off + 1) - math.lgamma(on + 1) - math.lgamma(off + 1)
+    return log_ways - (on - 1) * math.log(step) < math.log(chance)
+
+
+def _after_a_shift(ticks: np.ndarray, chance: float) -> np.ndarray:
+    """The first time after each of a few jumps of the whole grid, as when a daily close is stored in UTC."""
+    ticks = (ticks - ticks[0]) // max(1, _period(ticks))
+    for step in _longer_steps(ticks):
+        jumps = np.diff(ticks, prepend=0) % step != 0
+        off = int(jumps.sum())
+        if off <= _FEW * len(ticks) and _beyond_chance(len(ticks) - off, off, step, chance):
+            return jumps
+    return np.zeros(len(ticks), bool)
+
+
+def _off_grid(ticks: np.ndarray, rows: np.ndarray, chance: float) -> np.ndarray:
+    ticks = (ticks - ticks[0]) // max(1, _period(ticks))
+    for step in _longer_steps(ticks):
         strays = ticks % step != _most_common(ticks % step, rows)
         if _are_few(strays, rows):
             # In a panel, the rows that share a time are not separate evidence.
-            off = int(strays.sum())
             on = rows[~strays].sum() / rows[strays].mean()
-            log_ways = math.lgamma(on + off + 1) - math.lgamma(on + 1) - math.lgamma(off + 1)
-            if log_ways - (on - 1) * math.log(step) < math.log(chance):
+            if _beyond_chance(on, int(strays.sum()), step, chance):
                 return strays
     return np.zeros(len(rows), bool)
+
+
+def are_offset(ticks: np.ndarray, units: np.ndarray, lags: int) -> bool:
+    """Whether units keep a common step, but at offsets that leave places between them empty.
+
+    Closing prices of two exchanges do. The offset would be taken for the period. If the `lags` then reach
+    no other row, the status says so instead.
+    """
+    if _period(np.sort(ticks[units == units[0]])) == 1:  # the usual case, at little cost
+        return False
+    _, first, unit = np.unique(units, return_index=True, return_inverse=True)
+    step = int(np.gcd.reduce(ticks - ticks[first][unit]))
+    places = step // max(1, _period(ticks))
+    return len(np.unique(ticks[first] % max(1, step))) < places <= lags and _beyond_chance(
+        len(ticks) - len(first), 0, places, _CHANCE
+    )
 
 
 def _off_the_month(days: np.ndarray, crowded: np.ndarray, rows: np.ndarray) -> np.ndarray:

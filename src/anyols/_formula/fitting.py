@@ -21,7 +21,12 @@ from anyols._formula.design import Design
 from anyols._formula.evaluation import Evaluator
 from anyols._formula.expression import product_text, unknown_column
 from anyols._formula.levels import Seen
-from anyols._formula.other_rows import depends_on_other_rows, fingerprint, units_among_dummies
+from anyols._formula.other_rows import (
+    depends_on_other_rows,
+    fingerprint,
+    units_among_dummies,
+    units_of_grouped_lags,
+)
 from anyols._formula.parsing import parse
 from anyols._formula.recipe import Recipe, labels_of, labels_on_host, name_of, panel_labels, weights_of
 from anyols._formula.row_wise import is_row_wise
@@ -118,6 +123,7 @@ def _check_lags(recipe: Recipe, request: Request, table: Columns, effects: list[
     """Whatever groups the rows shows that they are a panel."""
     groups = dict(zip(map(product_text, recipe.parsed.effects), effects, strict=True))
     groups |= panel_labels(table, request.covariance)
+    groups |= units_of_grouped_lags(recipe.fingerprints, recipe.evaluator, table)
     if request.by is not None:
         groups[name_of(request.by, "by")] = labels_on_host(table, request.by, "by")
     recipe.refuse_across_units(table, groups or units_among_dummies(values, recipe.evaluator, table))

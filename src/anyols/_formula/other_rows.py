@@ -89,6 +89,21 @@ def units_among_dummies(values: Values, evaluator: Evaluator, table: Columns) ->
     return {}
 
 
+def units_of_grouped_lags(
+    expressions: Iterable[Expression], evaluator: Evaluator, table: Columns
+) -> dict[str, Any]:
+    """The columns by which some term, such as `x.groupby(id).shift(1)`, keeps within units."""
+    units = {}
+    for expression in expressions:
+        columns = evaluator.columns[expression]
+        for node in ast.walk(expression.tree):
+            match node:
+                case ast.Attribute(ast.Call(ast.Attribute(attr="groupby"), [ast.Name(key)]), method):
+                    if method in _GROUPED_METHODS and key in columns:
+                        units[columns[key]] = table.column(columns[key])
+    return units
+
+
 def _calls(expression: Expression) -> set[str]:
     return {function_name(node) for node in ast.walk(expression.tree) if isinstance(node, ast.Call)}
 

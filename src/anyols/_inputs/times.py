@@ -2,12 +2,23 @@
 
 import dataclasses
 import datetime
+import numbers
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anyols._backends import Array
+
+_YEARS = 1500, 2200
+_FEWEST_DATES = 6
+_DATE_DIGITS: dict[str, Any] = {
+    "yyyyq": (10, (10, 1, 4)),
+    "yyyymm": (100, (100, 1, 12)),
+    "yyyyww": (100, (100, 1, 53)),
+    "yyyymmdd": (10_000, (10_000, 100, 12), (100, 1, 31)),
+}
+"""The place value of the year; then for each field, the place value above it, its own, and its last value."""
 
 
 class Clocks(NamedTuple):
@@ -39,6 +50,22 @@ def fractions(levels: np.ndarray) -> np.ndarray:
     if levels.dtype.kind != "f":
         return np.zeros(len(levels), bool)
     return ~np.isfinite(levels) | (levels != np.round(levels))
+
+
+def date_digits(levels: np.ndarray) -> str | None:
+    """The pattern of sorted numbers that spell dates of more than one month or year, such as "yyyymm"."""
+    if len(levels) < _FEWEST_DATES or not all(isinstance(end, numbers.Real) for end in levels[[0, -1]]):
+        return None
+    for pattern, (year, *fields) in _DATE_DIGITS.items():
+        if _YEARS[0] * year <= levels[0] and levels[-1] < _YEARS[1] * year:
+            values = levels.astype(np.int64)
+            parts = [(values % above // below, most) for above, below, most in fields]
+            carry = fields[-1][0]
+            valid = all(((part >= 1) & (part <= most)).all() for part, most in parts)
+            # Steps of a whole year, or month, leave no false gaps.
+            if valid and values[0] // carry < values[-1] // carry and np.ptp(values % year) > 0:
+                return pattern
+    return None
 
 
 def read_clocks(levels: np.ndarray) -> Clocks | None:
