@@ -1,38 +1,34 @@
-"""Draw the README's chart from the tables in docs/speed.md: python -m benchmarks.chart."""
+"""The README's chart."""
 
-import pathlib
-import re
+from matplotlib.figure import Figure
 
-import matplotlib.pyplot as plt
+from benchmarks.tables import is_earlier
 
-DOCS = pathlib.Path(__file__).parents[1] / "docs"
-PANELS = {
-    "tall 10,000,000 × 8": "Two CPU cores, NumPy: 10,000,000 × 8",
-    "tall 80,000,000 × 8": "One H200, CuPy: 80,000,000 × 8",
-}
+PANELS = (("cpu", "numpy", "NumPy", "10,000,000 × 8"), ("gpu", "cupy", "CuPy", "80,000,000 × 8"))
 NAMES = {"textbook": "normal equations by hand", "lstsq": "linalg.lstsq"}
 
 
 def times(case):
-    """Milliseconds of anyols and of each peer, from the first table that has the case."""
-    row = re.search(rf"(?m)^\| {case} \| ([\d.]+) \|.*\| (.*) \|$", (DOCS / "speed.md").read_text("utf-8"))
-    ours, peers = float(row[1]), re.findall(r"([\w-]+) ([\d.]+)×", row[2])
-    return {"anyols": ours} | {NAMES.get(name, name): ours * float(ratio) for name, ratio in peers}
+    return {"anyols": case["ms"]} | {
+        NAMES.get(name, name) + ",\nwith a residual pass" * is_earlier(name, case): peer["ms"]
+        for name, peer in case["peers"].items()
+        if "failure" not in peer
+    }
 
 
-def main():
-    panels = {title: times(case) for case, title in PANELS.items()}
+def draw(files, path):
+    panels = {}
+    for device, backend, library, shape in PANELS:
+        case = next(c for c in files[device] if (c["backend"], c["case"]) == (backend, f"tall {shape}"))
+        panels[f"{case['hardware']}, {library}: {shape}"] = times(case)
     heights = [len(bars) for bars in panels.values()]
-    figure, axes = plt.subplots(len(panels), figsize=(7, 3.6), height_ratios=heights, layout="constrained")
+    figure = Figure(figsize=(7, 1 + 0.42 * sum(heights)), layout="constrained")
+    axes = figure.subplots(len(panels), height_ratios=heights)
     for ax, (title, bars) in zip(axes, panels.items(), strict=True):
         drawn = ax.barh(list(bars), list(bars.values()), color=["C0", *["0.7"] * (len(bars) - 1)])
         ax.bar_label(drawn, [f"{ms:,.{int(ms < 10)}f} ms" for ms in bars.values()], padding=4)
-        ax.set(xticks=[], xlim=(0, 1.15 * max(bars.values())))
+        ax.set(xticks=[], xlim=(0, 1.2 * max(bars.values())))
         ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
         ax.invert_yaxis()
         ax.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(DOCS / "images" / "speed.png", dpi=100)
-
-
-if __name__ == "__main__":
-    main()
+    figure.savefig(path, dpi=100)

@@ -9,8 +9,11 @@ import warnings
 import numpy as np
 
 import anyols
+from benchmarks import references
+from benchmarks.answers import Reference
+from benchmarks.backends import installed
 from benchmarks.fixest import PATIENCE, fixest
-from benchmarks.harness import Case, installed
+from benchmarks.harness import Case
 from benchmarks.solver import fit, regression
 
 YEARS = 10
@@ -52,8 +55,16 @@ def absorbed(backend, n, p, count, design):
     effects = [xp.asarray(ids) for ids in on_host]
     shared = sum(xp.cos(ids * 1.0) for ids in effects)
     X, y = X + shared[:, None], y + shared
+    chain = design.endswith("nearby firms")
+    reference = Reference(
+        "a sparse LU of the dummies' equations" if chain else "conjugate gradients on the dummies' equations",
+        lambda: references.absorbed(backend.to_host(X), backend.to_host(y), on_host, direct=chain),
+        1e-6,
+    )
     case = Case(
-        lambda: fit(X, y, absorb=effects, cov=anyols.Cluster(effects[0])), {}, nbytes=X.nbytes + y.nbytes
+        lambda: fit(X, y, absorb=effects, cov=anyols.Cluster(effects[0])),
+        reference,
+        nbytes=X.nbytes + y.nbytes,
     )
     case.tolerance = 1e-3  # the peers count one component, and stop early
     right = "| " + " + ".join(f"id{j + 1}" for j in range(count))
@@ -64,8 +75,9 @@ def absorbed(backend, n, p, count, design):
     return case
 
 
-def cases(backend, scale):
-    for n in (int(1e6 * scale), int(1e7 * scale)):
+def cases(backend, scale, quick):
+    rows = YEARS * max(200, round(1e5 * scale))  # whole workers, so that no row is a singleton
+    for n in (rows,) if quick else (rows, 10 * rows):
         for design in ("well connected", "few movers", "few movers, to nearby firms"):
             for count in (2, 3):
                 yield (

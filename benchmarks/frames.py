@@ -5,8 +5,11 @@ import functools
 import numpy as np
 
 import anyols
-from benchmarks.harness import Case, installed
-from benchmarks.solver import fit, regression
+from benchmarks import references
+from benchmarks.answers import Reference
+from benchmarks.backends import installed
+from benchmarks.harness import Case
+from benchmarks.solver import classical, fit, regression
 
 
 def formula(backend, n, library, factor):
@@ -24,11 +27,26 @@ def formula(backend, n, library, factor):
         result = anyols.lm(text, data)
         return result.coef, result.stderr
 
+    order = list(anyols.lm(text, frame[:1000]).names)
+
+    def by_hand():
+        columns = dict(zip(names, X.T, strict=True)) | {"x0:x1": X[:, 0] * X[:, 1]}
+        if factor:
+            columns |= {f"g[T.{level}]": frame["g"] == level for level in "bcdefghij"}
+        wanted = list(columns) if factor else names
+        return references.classical(
+            np.column_stack([columns[name] for name in sorted(wanted, key=order.index)]), y
+        )
+
     def in_our_order(*series):
-        order = list(anyols.lm(text, frame[:1000]).names)
         return tuple(values[order].to_numpy() for values in series)
 
-    case = Case(ours, {} if factor else {"ols": lambda: fit(X, y)}, nbytes=X.nbytes)
+    case = Case(
+        ours,
+        Reference(references.CLASSICAL, by_hand),
+        {} if factor else {"ols": lambda: fit(X, y)},
+        nbytes=X.nbytes,
+    )
     if library == "polars" and installed("polars_ds") and not factor:
         import polars_ds
 
@@ -52,15 +70,20 @@ def estimator(backend, n, p):
     from sklearn.linear_model import LinearRegression
 
     X, y = regression(backend, n, p)
+
+    def fitted(model):
+        model.fit(X, y)
+        return np.r_[model.intercept_, model.coef_], None
+
     return Case(
-        lambda: (anyols.sklearn.LinearRegression().fit(X, y).coef_, None),
-        {},
-        {"scikit-learn": lambda: (LinearRegression().fit(X, y).coef_, None)},
+        lambda: fitted(anyols.sklearn.LinearRegression()),
+        classical(backend, X, y),
+        slow_peers={"scikit-learn": lambda: fitted(LinearRegression())},
         nbytes=X.nbytes,
     )
 
 
-def cases(backend, scale):
+def cases(backend, scale, quick):
     n = int(1e6 * scale)
     if backend.name != "numpy":
         return

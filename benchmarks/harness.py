@@ -1,39 +1,15 @@
-"""Backends, timing and tables."""
+"""A case, and its measurement."""
 
 import dataclasses
-import importlib.util
-import os
-import platform
-import re
-import statistics
-import time
-import tracemalloc
-import warnings
+import math
 from collections.abc import Callable
 
-import numpy as np
-
+from benchmarks.answers import Reference, disagreement, error
 from benchmarks.fixest import PATIENCE
+from benchmarks.timing import extra_memory, median_time, once, side_by_side
 
-BACKENDS = ("numpy", "cupy", "jax")
-
-
-@dataclasses.dataclass
-class Backend:
-    name: str
-    xp: object
-    hardware: str
-    gpu: bool = False
-    compile: Callable = lambda function: function
-    wait: Callable = lambda result: result
-    to_host: Callable = np.asarray
-
-    def normal(self, shape, seed):
-        if self.name == "jax":
-            import jax
-
-            return jax.random.normal(jax.random.key(seed), shape)
-        return self.xp.random.default_rng(seed).standard_normal(shape)
+LONG_CALL = 4
+"""Seconds from which NumPy's first call is the only one: a warm-up would hardly change it."""
 
 
 @dataclasses.dataclass
@@ -41,7 +17,8 @@ class Case:
     """`ours` gives (coef, stderr). So do the peers, with None for what is not comparable."""
 
     ours: Callable
-    peers: dict[str, Callable]
+    reference: Reference
+    peers: dict[str, Callable] = dataclasses.field(default_factory=dict)
     slow_peers: dict[str, Callable] = dataclasses.field(default_factory=dict)
     self_timed: dict[str, Callable] = dataclasses.field(default_factory=dict)
     """Peers in another process, which give their seconds and their answer."""
@@ -49,130 +26,73 @@ class Case:
     """The fastest that the hardware could be, in seconds."""
     nbytes: int = 0
     tolerance: float = 1e-6
+    """How far a peer may be from us before it is said to differ."""
     other_model: dict[str, Callable] = dataclasses.field(default_factory=dict)
     """Our answer to the model that a peer fits, where that is not the one timed."""
     compared: int | None = None
     """How many of the last coefficients should agree."""
+    uncompared: tuple[str, ...] = ()
+    """Peers that answer another question, and are only timed."""
+    fresh: bool = False
+    """Whether `ours` too runs in another process, once, and gives its seconds and its answer."""
 
 
-def installed(module):
-    return importlib.util.find_spec(module) is not None
+def rounded(number, factor=1):
+    """JSON has no infinity, so it becomes null like an absent figure."""
+    return float(f"{factor * number:.5g}") if number is not None and math.isfinite(number) else None
 
 
-def present(names):
-    cpu = f"{os.cpu_count()} {platform.machine()} CPU cores"
-    if "numpy" in names:
-        yield Backend("numpy", np, cpu)
-    if "cupy" in names and installed("cupy"):
-        import cupy
-
-        try:
-            card = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-        except cupy.cuda.runtime.CUDARuntimeError:
-            print("CuPy finds no GPU.")
-        else:
-            wait = cupy.cuda.Device().synchronize
-            yield Backend(
-                "cupy", cupy, card, True, wait=lambda result: (wait(), result)[1], to_host=cupy.asnumpy
-            )
-            cupy.get_default_memory_pool().free_all_blocks()
-    if "jax" in names and installed("jax"):
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        import jax
-
-        jax.config.update("jax_enable_x64", True)
-        gpu = jax.default_backend() != "cpu"
-        hardware = jax.devices()[0].device_kind if gpu else cpu
-        yield Backend("jax", jax.numpy, hardware, gpu, jax.jit, jax.block_until_ready)
+def verdict(backend, ours, reference):
+    if reference.answer is None:
+        return {"method": reference.method, "right": None}
+    gap, tolerance = error(backend, ours, reference), reference.tolerance
+    return {
+        "method": reference.method,
+        "error": rounded(gap),
+        "tolerance": tolerance,
+        "right": gap <= tolerance,
+    }
 
 
-def once(backend, function):
-    start = time.perf_counter()
-    result = backend.wait(function())
-    return time.perf_counter() - start, result
+def try_peer(backend, case, name, function, ours):
+    """A first call, which warms the peer up and gives its answer."""
+    try:
+        answer = once(backend, function)[1]
+    except Exception as failure:  # cuSOLVER fails on tall input, and that is a result
+        kind = type(failure).__name__
+        return {"failure": f"stopped after {PATIENCE} s" if "Timeout" in kind else f"fails ({kind})"}
+    seconds, answer = answer if name in case.self_timed else (None, answer)
+    gap = None
+    if name not in case.uncompared:
+        ours = case.other_model[name]() if name in case.other_model else ours
+        gap = disagreement(backend, ours, answer, case.compared)
+    differs = None if gap is None else gap > case.tolerance
+    return {"ms": rounded(seconds, 1e3), "disagreement": rounded(gap), "differs": differs}
 
 
-def median_time(backend, function, budget=0.2, warm=False):
-    """The median of the runs that fit in `budget` seconds, after a warm-up."""
-    budget /= 8 if backend.gpu else 1
-    time.sleep(
-        0 if backend.gpu else 0.15
-    )  # BLAS threads spin for a while after a call, and would slow the next contender
-    if not warm:
-        once(backend, function)
-    times = []
-    while sum(times) < budget:
-        times.append(once(backend, function)[0])
-    return statistics.median(times)
+def measure(backend, case, quick=False, alone=False):
+    first, ours = case.ours() if case.fresh else once(backend, case.ours)
+    single = case.fresh or (backend.name == "numpy" and first > LONG_CALL)
+    slow = {} if quick and not case.fresh else case.slow_peers | case.self_timed
+    functions = {} if alone else case.peers | slow
+    peers = {name: try_peer(backend, case, name, function, ours) for name, function in functions.items()}
 
+    working = [name for name, peer in peers.items() if "failure" not in peer]
+    race = ({} if single else {None: case.ours}) | {n: functions[n] for n in working if n in case.peers}
+    times = dict(zip(race, side_by_side(backend, list(race.values()), quick), strict=True))
+    seconds = times.pop(None, first)
+    times |= {n: median_time(backend, functions[n], warm=True) for n in working if n in case.slow_peers}
+    for name, theirs in times.items():
+        peers[name]["ms"] = rounded(theirs, 1e3)
 
-def side_by_side(backend, functions, rounds=3):
-    """Median times of contenders that take turns, so that a noisy neighbour slows them all alike."""
-    turns = [[median_time(backend, function) for function in functions] for _ in range(rounds)]
-    return [statistics.median(times) for times in zip(*turns, strict=True)]
-
-
-def extra_memory(backend, function):
-    """Peak bytes allocated by a call, where the library can say."""
-    if backend.name == "numpy":
-        tracemalloc.start()
-        function()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
-    if backend.name == "cupy":
-        pool = backend.xp.cuda.MemoryPool()
-        with backend.xp.cuda.using_allocator(pool.malloc):
-            backend.wait(function())
-        return pool.total_bytes()
-    return None
-
-
-def disagreement(backend, ours, theirs, compared):
-    """The largest difference in the trailing entries that both have, relative to the largest entry."""
-    worst = 0.0
-    for mine, other in zip(ours, theirs, strict=True):
-        if other is not None:
-            mine, other = backend.to_host(mine), backend.to_host(other)
-            last = min(mine.shape[-1], other.shape[-1], compared or mine.shape[-1])
-            mine, other = mine[..., -last:], other[..., -last:]
-            worst = max(worst, np.nanmax(abs(mine - other)) / np.nanmax(abs(mine)))
-    return worst
-
-
-def run(suite, cases, backend, only, quick):
-    print(f"\n{suite} on {backend.name}, {backend.hardware}. Ratios are the peer's time over ours.\n")
-    print("| Case | ms | First call, ms | Floor, ms | Extra memory | Peers |\n" + "| --- " * 6 + "|")
-    warnings.simplefilter("ignore")  # of the dummy trap, from us and from the peers
-    for name, build in cases:
-        if not re.search(only, name):
-            continue
-        case = build()
-        first, ours = once(backend, case.ours)
-        seconds, *close_race = side_by_side(backend, [case.ours, *case.peers.values()])
-        times, ratios = dict(zip(case.peers, close_race, strict=True)), []
-        for peer, function in (
-            case.peers if quick else case.peers | case.slow_peers | case.self_timed
-        ).items():
-            try:
-                result = once(backend, function)[1]
-            except Exception as error:  # cuSOLVER fails on tall input, and that is a result
-                late = "Timeout" in type(error).__name__
-                ratios.append(
-                    f"{peer} stopped after {PATIENCE} s" if late else f"{peer} fails ({type(error).__name__})"
-                )
-                continue
-            if peer in case.self_timed:
-                times[peer], result = result
-            theirs = times.get(peer) or median_time(backend, function, warm=True)
-            answer = case.other_model[peer]() if peer in case.other_model else ours
-            gap = disagreement(backend, answer, result, case.compared)
-            ratios.append(
-                f"{peer} {theirs / seconds:.2f}×" + f" (DIFFERS by {gap:.0e})" * (not gap <= case.tolerance)
-            )
-        floor = f"{1e3 * case.floor():.3g}" if case.floor else ""
-        peak = extra_memory(backend, case.ours) if case.nbytes else None
-        memory = "" if peak is None else f"{peak / case.nbytes:.1%}"
-        cells = name, f"{1e3 * seconds:.4g}", f"{1e3 * first:.0f}", floor, memory, ", ".join(ratios)
-        print("|", " | ".join(cells), "|", flush=True)
-        del case, ours
+    peak = extra_memory(backend, case.ours) if case.nbytes and not single else None
+    reference = Reference("none: timed alone", None) if alone else case.reference
+    return {
+        "ms": rounded(seconds, 1e3),
+        "statistic": "one call" if single else "median",
+        "first_ms": rounded(first, 1e3),
+        "floor_ms": rounded(case.floor(), 1e3) if case.floor and not alone else None,
+        "extra_memory": None if peak is None else rounded(peak / case.nbytes),
+        "peers": peers,
+        "reference": verdict(backend, ours, reference),
+    }

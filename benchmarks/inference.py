@@ -6,25 +6,12 @@ import shutil
 import numpy as np
 
 import anyols
+from benchmarks import references, textbook
+from benchmarks.answers import Reference
+from benchmarks.backends import installed
 from benchmarks.fixest import fixest
-from benchmarks.harness import Case, installed
+from benchmarks.harness import Case
 from benchmarks.solver import fit, regression
-
-
-def textbook(xp, X, y, ids, count):
-    """The textbook fit with a sandwich, for clusters that are already numbered."""
-    n, p = X.shape
-    bread = xp.linalg.inv(X.T @ X)
-    b = bread @ (X.T @ y)
-    scores, factor = X * (y - X @ b)[:, None], n / (n - p)
-    if ids is not None:
-        sums = xp.zeros((count, p))
-        if hasattr(sums, "at"):
-            sums = sums.at[ids].add(scores)
-        else:
-            xp.add.at(sums, ids, scores)
-        scores, factor = sums, count / (count - 1) * (n - 1) / (n - p)
-    return b, xp.sqrt(xp.diag(bread @ (scores.T @ scores) @ bread) * factor)
 
 
 def robust(backend, n, p, kind, count=50, shuffled=False):
@@ -40,9 +27,22 @@ def robust(backend, n, p, kind, count=50, shuffled=False):
         "panel Newey-West": anyols.NeweyWest(10, time=within, unit=ids),
         "Driscoll-Kraay": anyols.DriscollKraay(ids, 10),
     }.get(kind, kind)
-    case = Case(lambda: fit(X, y, cov=cov), {}, nbytes=X.nbytes)
+
+    def by_definition():
+        order = np.argsort(row)
+        A, b = backend.to_host(X)[order], backend.to_host(y)[order]
+        return references.robust(A, b, kind, count, second=np.arange(n) * 7 % 101)
+
+    plain = backend.compile(functools.partial(textbook.single, xp))
+    case = Case(
+        lambda: fit(X, y, cov=cov),
+        Reference("the sandwich by its definition", by_definition),
+        {"classical textbook": lambda: plain(X, y)},
+        nbytes=X.nbytes,
+        uncompared=("classical textbook",),
+    )
     if kind in ("HC1", "CR1"):
-        by_hand = backend.compile(functools.partial(textbook, xp, count=count))
+        by_hand = backend.compile(functools.partial(textbook.sandwich, xp, count=count))
         case.peers["textbook"] = lambda: by_hand(X, y, ids if kind == "CR1" else None)
         case.other_model["textbook"] = lambda: fit(X, y, cov=cov, intercept=False)
         if backend.name == "numpy" and shutil.which("Rscript"):
@@ -57,21 +57,21 @@ def robust(backend, n, p, kind, count=50, shuffled=False):
     if backend.name == "numpy" and installed("statsmodels") and (peer[1] or kind.startswith("HC")):
         import statsmodels.api as sm
 
-        design = sm.add_constant(X)
+        design = functools.cache(lambda: sm.add_constant(X))
         case.slow_peers["statsmodels"] = lambda: (
-            (result := sm.OLS(y, design).fit("pinv", *peer)).params,
+            (result := sm.OLS(y, design()).fit("pinv", *peer)).params,
             result.bse,
         )
     return case
 
 
-def cases(backend, scale):
-    n, p = (20_000_000, 32) if backend.gpu else (4_000_000, 10)
-    n = int(n * scale)
-    for kind in ("HC0", "HC1", "HC2", "HC3", "Newey-West"):
+def cases(backend, scale, quick):
+    n, p, smallest = (20_000_000, 32, 20) if backend.gpu else (2_000_000, 10, 4)
+    n = max(1, round(n * scale / 2000)) * 2000  # so that clusters are equal
+    for kind in ("HC1", "HC3", "Newey-West") if quick else ("HC0", "HC1", "HC2", "HC3", "Newey-West"):
         yield f"{kind} {n:,} × {p}", functools.partial(robust, backend, n, p, kind)
     for kind in ("CR1", "CR3", "two-way", "panel Newey-West", "Driscoll-Kraay"):
-        for count in (50, int(1_000_000 * min(scale, 1))):
-            for order in ("sorted", "shuffled"):
+        for count in (50, n // smallest):
+            for order in ("shuffled",) if quick and kind != "CR1" else ("sorted", "shuffled"):
                 build = functools.partial(robust, backend, n, p, kind, count, order == "shuffled")
                 yield f"{kind}, {count:,} {order}", build

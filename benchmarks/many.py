@@ -5,25 +5,31 @@ import functools
 import numpy as np
 
 import anyols
-from benchmarks.harness import Case, installed, once
+from benchmarks import references, textbook
+from benchmarks.answers import Reference
+from benchmarks.backends import installed
+from benchmarks.harness import Case
 from benchmarks.solver import fit, regression
+from benchmarks.timing import once
 
 
-def textbook(xp, X, Y, solve):
-    """For a batch, for many outcomes, or both."""
-    gram = X.mT @ X
-    bread = xp.linalg.inv(gram)
-    b = xp.linalg.solve(gram, X.mT @ Y) if solve else bread @ (X.mT @ Y)
-    e = Y - X @ b
-    variances = xp.einsum("...ij,...ij->...j", e, e) / (X.shape[-2] - X.shape[-1])
-    return b.mT, xp.sqrt(variances[..., None] * bread.diagonal(0, -2, -1)[..., None, :])
+def sampled(what, one_fit, count, first=0):
+    """A reference for some of `count` fits, of which those before `first` are undefined."""
+    places = references.sample(count, first)
+    return Reference(
+        f"a sample of the {what}, each fitted apart",
+        lambda: references.stacked(map(one_fit, places)),
+        sample=places,
+        defined_from=first,
+    )
 
 
-def against_textbook(backend, X, Y):
+def against_textbook(backend, X, Y, reference):
     solve = backend.name != "jax" or backend.gpu  # two batched LAPACK calls at once deadlock JAX on two cores
-    by_hand = backend.compile(functools.partial(textbook, backend.xp, solve=solve))
+    by_hand = backend.compile(functools.partial(textbook.many, backend.xp, solve=solve))
     return Case(
         lambda: fit(X, Y),
+        reference,
         {"textbook": lambda: by_hand(X, Y)},
         nbytes=X.nbytes + Y.nbytes,
         other_model={"textbook": lambda: fit(X, Y, intercept=False)},
@@ -32,13 +38,22 @@ def against_textbook(backend, X, Y):
 
 def batch(backend, problems, n, p):
     X, y = regression(backend, problems * n, p)
-    return against_textbook(backend, X.reshape(problems, n, p), y.reshape(problems, n, 1))
+    X, Y = X.reshape(problems, n, p), y.reshape(problems, n, 1)
+
+    def one_fit(i):
+        return references.stacked([references.classical(backend.to_host(X[i]), backend.to_host(Y[i, :, 0]))])
+
+    return against_textbook(backend, X, Y, sampled("problems", one_fit, problems))
 
 
 def outcomes(backend, n, p, k):
     X, y = regression(backend, n, p)
     Y = y[:, None] + backend.normal((n, k), 5)
-    case = against_textbook(backend, X, Y)
+
+    def one_fit(j):
+        return references.classical(backend.to_host(X), backend.to_host(Y[:, j]))
+
+    case = against_textbook(backend, X, Y, sampled("outcomes", one_fit, k))
     if backend.name == "numpy" and installed("statsmodels"):
         import statsmodels.api as sm
 
@@ -72,7 +87,12 @@ def scan(backend, n, m, dtype):
         result = anyols.ols_each(G, y, covariates=covariates)
         return result.coef, result.stderr
 
-    return Case(ours, {"by hand": lambda: residualise(G, y, covariates)}, nbytes=G.nbytes)
+    def one_fit(j):
+        design = np.column_stack([backend.to_host(covariates), backend.to_host(G[:, j])])
+        return [part[-1] for part in references.classical(design, backend.to_host(y))]
+
+    peers = {"by hand": lambda: residualise(G, y, covariates)}
+    return Case(ours, sampled("columns", one_fit, m), peers, nbytes=G.nbytes)
 
 
 def polars_ds(backend, X, y, **columns):
@@ -98,7 +118,12 @@ def groups(backend, n, p, count, skew):
         np.r_[np.arange(30 * count) // 30, rng.choice(count, n - 30 * count, p=shares / shares.sum())]
     )
     by = backend.xp.asarray(ids)
-    case = Case(lambda: fit(X, y, by=by), {})
+
+    def one_fit(group):
+        rows = np.flatnonzero(ids == group)
+        return references.classical(backend.to_host(X[rows]), backend.to_host(y[rows]))
+
+    case = Case(lambda: fit(X, y, by=by), sampled("groups", one_fit, count))
     frame, pds, names = polars_ds(backend, X, y, id=ids)
     if frame is not None:
         model = pds.lin_reg(*names, target="y", add_bias=True).alias("b")
@@ -115,7 +140,12 @@ def rolling(backend, n, p, window, cov):
         result = anyols.rolling_ols(X, y, window, cov=cov)
         return result.coef, result.stderr
 
-    case = Case(ours, {})
+    def one_fit(last):
+        rows = slice(last + 1 - window if window else 0, last + 1)
+        A, b = backend.to_host(X[rows]), backend.to_host(y[rows])
+        return references.classical(A, b) if cov == "classical" else references.robust(A, b, cov)
+
+    case = Case(ours, sampled("windows", one_fit, n, window - 1 if window else p + 1))
     frame, pds, names = polars_ds(backend, X, y)
     if frame is not None and window:
         model = pds.rolling_lin_reg(*names, target="y", window_size=window, add_bias=True).alias("b")
@@ -125,9 +155,12 @@ def rolling(backend, n, p, window, cov):
     return case
 
 
-def cases(backend, scale):
+def cases(backend, scale, quick):
+    def scaled(size):
+        return max(50, int(size * scale * (4 if backend.gpu else 1)))
+
     def case(name, build, size, *more):
-        size = int(size * scale * (4 if backend.gpu else 1))
+        size = scaled(size)
         return name.format(size), functools.partial(build, backend, size, *more)
 
     yield case("batch {:,} × 250 × 8", batch, 50_000, 250, 8)
@@ -136,7 +169,7 @@ def cases(backend, scale):
     yield case("outcomes {:,} × 20, 20,000 of them", outcomes, 2000, 20, 20_000)
     yield case("scan {:,} × 20,000, int8", scan, 5000, 20_000, "int8")
     yield case("scan {:,} × 20,000, float64", scan, 5000, 20_000, "float64")
-    count = int(10_000 * scale)
+    count = max(1, int(10_000 * scale))
     yield case(f"groups {{:,}} × 10, {count:,} even", groups, 1_000_000, 10, count, 0)
     yield case(f"groups {{:,}} × 10, {count:,} uneven", groups, 1_000_000, 10, count, 1)
     for window, cov in (
@@ -146,4 +179,5 @@ def cases(backend, scale):
         (250, "HC1"),
         (25_000, "HC1"),
     ):
-        yield case(f"rolling {{:,}} × 5, window {window}, {cov}", rolling, 200_000, 5, window, cov)
+        if (window or 0) < scaled(200_000):
+            yield case(f"rolling {{:,}} × 5, window {window}, {cov}", rolling, 200_000, 5, window, cov)

@@ -8,8 +8,11 @@ import time
 import numpy as np
 
 import anyols
-from benchmarks.harness import Case, installed
-from benchmarks.solver import fit, regression
+from benchmarks import references
+from benchmarks.answers import Reference
+from benchmarks.backends import installed
+from benchmarks.harness import Case
+from benchmarks.solver import classical, fit, regression
 
 CHUNK_BYTES = 64 * 2**20
 
@@ -19,6 +22,13 @@ def by_chunks(chunks, **options):
     return result.coef, result.stderr
 
 
+def robust(backend, X, y, cov):
+    return Reference(
+        "the sandwich by its definition",
+        lambda: references.robust(backend.to_host(X), backend.to_host(y), cov),
+    )
+
+
 def stream(backend, n, p, cov="classical", sorted_dummies=False):
     X, y = regression(backend, n, p)
     if sorted_dummies:
@@ -26,8 +36,12 @@ def stream(backend, n, p, cov="classical", sorted_dummies=False):
         X = xp.concatenate([xp.arange(n)[:, None] * 3 // n == xp.arange(2), X[:, 2:]], axis=1)
     size = CHUNK_BYTES // (8 * p)
     chunks = [(X[first : first + size], y[first : first + size]) for first in range(0, n, size)]
+    reference = classical(backend, X, y) if cov == "classical" else robust(backend, X, y, cov)
     return Case(
-        lambda: by_chunks(chunks, cov=cov), {"in memory": lambda: fit(X, y, cov=cov)}, nbytes=X.nbytes
+        lambda: by_chunks(chunks, cov=cov),
+        reference,
+        {"in memory": lambda: fit(X, y, cov=cov)},
+        nbytes=X.nbytes,
     )
 
 
@@ -35,6 +49,7 @@ def from_host(backend, n, p):
     X, y = map(backend.to_host, regression(backend, n, p))
     return Case(
         lambda: by_chunks([(X, y)], backend=backend.name),
+        classical(backend, X, y),
         {
             "asarray alone": lambda: (
                 backend.wait((backend.xp.asarray(X), backend.xp.asarray(y))) and None,
@@ -49,17 +64,18 @@ def with_dask(backend, n, p):
     import dask.array as da
 
     X, y = regression(backend, n, p)
+    reference = classical(backend, X, y)
     rows = min(-(-n // 4), (16 if backend.gpu else 2) * CHUNK_BYTES // (8 * p))
     X, y = (da.from_array(a, (rows, *a.shape[1:]), name=False, asarray=False).persist() for a in (X, y))
     return Case(
         lambda: fit(X, y),
-        {},
-        {"dask.array.linalg.lstsq": lambda: (da.linalg.lstsq(X, y)[0].compute(), None)},
+        reference,
+        slow_peers={"dask.array.linalg.lstsq": lambda: (da.linalg.lstsq(X, y)[0].compute(), None)},
         other_model={"dask.array.linalg.lstsq": lambda: fit(X, y, intercept=False)},
     )
 
 
-def cases(backend, scale):
+def cases(backend, scale, quick):
     def case(name, build, p, *more):
         n = int(8e7 * scale * (8 if backend.gpu else 1) / p)
         return f"{name} {n:,} × {p}", functools.partial(build, backend, n, p, *more)

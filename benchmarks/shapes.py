@@ -3,10 +3,13 @@
 import functools
 
 import numpy as np
+import scipy.stats
 
 import anyols
+from benchmarks import references, textbook
+from benchmarks.answers import Reference
 from benchmarks.harness import Case
-from benchmarks.solver import against_peers, fit, regression, textbook
+from benchmarks.solver import against_peers, classical, fit, regression
 
 SIZES = {"tiny": 200, "medium": 100_000, "large": 10_000_000}
 
@@ -16,7 +19,7 @@ def single(backend, n, p, dtype="float64", layout="C"):
     X = {"F": getattr(backend.xp, "asfortranarray", lambda X: X), "strided": lambda X: X[:, 1:-2]}.get(
         layout, lambda X: X
     )(X)
-    case = against_peers(backend, X, y, 1e-6 if dtype == "float64" else 1e-2)
+    case = against_peers(backend, X, y) if dtype == "float64" else against_peers(backend, X, y, 1e-2, 1e-6)
     case.slow_peers, case.floor = {}, None
     return case
 
@@ -26,12 +29,32 @@ def dropping(backend, n, p, share):
     X, y = regression(backend, n, p)
     y = xp.where(xp.arange(n) * 7919 % 10_000 < 10_000 * share, np.nan, y)
 
-    def by_hand():
-        keep = ~(xp.isnan(y) | xp.isnan(X).any(axis=1))
-        return textbook(xp, X[keep], y[keep])
+    return Case(
+        lambda: fit(X, y, missing="drop"),
+        classical(backend, X[~xp.isnan(y)], y[~xp.isnan(y)]),
+        {"textbook": lambda: textbook.dropping(xp, X, y)},
+        nbytes=X.nbytes,
+        other_model={"textbook": lambda: fit(X, y, missing="drop", intercept=False)},
+    )
 
-    other = {"textbook": lambda: fit(X, y, missing="drop", intercept=False)}
-    return Case(lambda: fit(X, y, missing="drop"), {"textbook": by_hand}, nbytes=X.nbytes, other_model=other)
+
+def expected(name, X, y):
+    """What each method should give."""
+    _, bread, e = references.solve(X, y)
+    df = len(X) - len(bread)
+
+    def leverage():
+        return references.leverage(references.with_ones(X), bread)
+
+    return {
+        "lstsq": lambda: np.linalg.lstsq(X, y)[0],
+        "predict": lambda: y - e,
+        "residuals": lambda: e,
+        "interval": lambda: y - e + scipy.stats.t.ppf(0.975, df) * np.sqrt(e @ e / df * leverage()),
+        "influence": leverage,
+        "diagnostics": lambda: [scipy.stats.jarque_bera(e).statistic],
+        "with_cov": lambda: references.robust(X, y, "HC1")[1],
+    }[name]()
 
 
 def method(backend, n, name):
@@ -60,10 +83,13 @@ def method(backend, n, name):
     }[name]
     peers = {"by hand": lambda: (theirs(), None)} if theirs else {}
     quick, slow = ({}, peers) if name == "lstsq" else (peers, {})
-    return Case(lambda: (ours(), None), quick, slow, nbytes=X.nbytes, tolerance=1e-2)
+    reference = Reference("its definition", lambda: (expected(name, *map(backend.to_host, (X, y))), None))
+    if name == "summary":
+        reference = Reference("none: the answer is text", None)
+    return Case(lambda: (ours(), None), reference, quick, slow, nbytes=X.nbytes, tolerance=1e-2)
 
 
-def cases(backend, scale):
+def cases(backend, scale, quick):
     elements = int(2e7 * scale * (16 if backend.gpu else 1))
 
     def case(build, p, *more, size=elements):
@@ -91,5 +117,5 @@ def cases(backend, scale):
         "with_cov",
         "summary",
     ):
-        for n in SIZES.values():
+        for n in dict.fromkeys(max(200, int(size * scale)) for size in SIZES.values()):
             yield f"{name} {n:,} × 8", functools.partial(method, backend, n, name)
