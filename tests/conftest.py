@@ -4,7 +4,8 @@ import os
 
 import numpy as np
 import pytest
-from libraries import DOUBLE, SINGLE, open_library
+from cupy_double import compiler
+from libraries import DOUBLE, SINGLE, available, obstacle, open_library
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave room on a GPU for CuPy
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
@@ -14,17 +15,24 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions a
     XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
 
-MOST_CASES = {"jax": 1, "strict": 4}
+MOST_CASES = {"jax": 1, "strict": 4, "cupy-double": 4}
+TOO_LARGE_TO_EMULATE = {
+    "test_float32_on_request",
+    "test_hundreds_of_columns",
+    "test_large_dummy_trap",
+    "test_many_rows_are_thinned_and_keep_their_extremes",
+}
+collect_ignore = ["backends/test_torch.py"] if obstacle("torch") else []
 
 
-@pytest.fixture(params=DOUBLE)
+@pytest.fixture(params=available(*DOUBLE))
 def lib(request):
     """A function that puts an array in each library that has float64."""
     with open_library(request.param) as library:
         yield library
 
 
-@pytest.fixture(params=SINGLE)
+@pytest.fixture(params=available(*SINGLE))
 def lib32(request):
     """The same, for the libraries that have only float32."""
     with open_library(request.param) as library:
@@ -40,20 +48,34 @@ def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run every case on the slow libraries too")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(library): left out where the library cannot be used")
+    if hasattr(config, "cache"):
+        compiler.folder = config.cache.mkdir("kernels")
+
+
 def pytest_collection_modifyitems(config, items):
-    """JAX compiles each case for seconds, and array-api-strict checks each operation.
+    left_out = {item for item in items for mark in item.iter_markers("needs") if obstacle(*mark.args)}
+    if not config.getoption("thorough"):
+        left_out |= spare_cases(items)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def spare_cases(items):
+    """JAX compiles each case for seconds, array-api-strict checks each operation, and the double emulates.
 
     They run every test, but on a few of its cases, chosen evenly.
     """
-    cases = collections.defaultdict(list)
+    cases, spare = collections.defaultdict(list), set()
     for item in items:
         parameters = getattr(getattr(item, "callspec", None), "params", {})
         library = parameters.get("lib") or parameters.get("lib32")
-        if library and library.partition("-")[0] in MOST_CASES and not config.getoption("thorough"):
+        if library == "cupy-double" and item.originalname in TOO_LARGE_TO_EMULATE:
+            spare.add(item)
+        elif library and library.removesuffix("-float32") in MOST_CASES:
             cases[item.function, library].append(item)
-    spare = set()
     for (_, library), own in cases.items():
-        count = min(MOST_CASES[library.partition("-")[0]], 1 + len(own) // 4)
+        count = min(MOST_CASES[library.removesuffix("-float32")], 1 + len(own) // 4)
         spare |= set(own) - {own[(2 * i + 1) * len(own) // (2 * count)] for i in range(count)}
-    config.hook.pytest_deselected(items=list(spare))
-    items[:] = [item for item in items if item not in spare]
+    return spare

@@ -2,19 +2,30 @@
 
 import contextlib
 import dataclasses
+import functools
+import importlib.util
 import os
+import threading
 from collections.abc import Callable
 from unittest import mock
 
 import array_api_compat
+import cupy_double
 import numpy as np
 import pytest
+
+CUPY_BACKEND = "anyols._backends.cupy"
 
 
 @dataclasses.dataclass
 class Library:
     name: str
     convert: Callable
+
+    @property
+    def kind(self):
+        """The name without its variant, as `backend=` takes it."""
+        return self.name.partition("-")[0]
 
     def __call__(self, values):
         return None if values is None else self.convert(np.asarray(values))
@@ -28,42 +39,71 @@ def host(array):
     return np.asarray(getattr(array, "_array", array))
 
 
-def require_cupy():
-    cupy = pytest.importorskip("cupy", reason="needs a GPU: CuPy is not installed")
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-    except cupy.cuda.runtime.CUDARuntimeError:
-        pytest.skip("needs a GPU: CUDA finds no device")
-    return cupy
+@functools.cache
+def obstacle(name):
+    """Why a library cannot be used here, or None."""
+    if name == "cupy-double":
+        return cupy_double.obstacle()
+    kind = name.partition("-")[0]
+    module = "array_api_strict" if kind == "strict" else kind
+    if importlib.util.find_spec(module) is None:
+        return f"{module} is not installed"
+    if name == "torch-cuda" and not importlib.import_module("torch").cuda.is_available():
+        return "needs a GPU: PyTorch finds no CUDA device"
+    if kind == "cupy":
+        try:
+            importlib.import_module("cupy").cuda.runtime.getDeviceCount()
+        except (ImportError, RuntimeError) as error:
+            return f"needs a GPU: {error}"
+    return None
+
+
+def available(*names):
+    """Those that can be used here. test_libraries.py skips once for each of the others."""
+    return [name for name in names if obstacle(name) is None]
 
 
 @contextlib.contextmanager
 def open_library(name):
+    if obstacle(name):
+        pytest.skip(obstacle(name))
     kind, _, variant = name.partition("-")
     if kind == "numpy":
         yield Library(name, np.asarray)
     elif kind == "strict":
-        xp = pytest.importorskip("array_api_strict")
+        xp = importlib.import_module("array_api_strict")
         device = xp.Device("no_float64" if variant else "device1")
         yield Library(name, lambda a: xp.asarray(_narrow(a) if variant else a, device=device))
     elif kind == "jax":
-        jax = pytest.importorskip("jax")
+        jax = importlib.import_module("jax")
         with jax.enable_x64(not variant):
             yield Library(name, jax.numpy.asarray)
     elif kind == "torch":
-        torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-        if variant and not torch.cuda.is_available():
-            pytest.skip("needs a GPU: PyTorch finds no CUDA device")
+        torch = importlib.import_module("torch")
         yield Library(name, lambda a: torch.asarray(a.copy(), device=variant or "cpu"))
     else:
-        cupy = require_cupy()
-        with mock.patch.dict(os.environ, ANYOLS_CUDA_KERNELS="0" if variant else "1"):
-            yield Library(name, cupy.asarray)
+        with (
+            _on_the_double() if variant == "double" else contextlib.nullcontext(),
+            mock.patch.dict(os.environ, ANYOLS_CUDA_KERNELS="0" if variant == "plain" else "1"),
+        ):
+            yield Library(name, importlib.import_module("cupy").asarray)
+
+
+@contextlib.contextmanager
+def _on_the_double():
+    # No graph is recorded while other threads live, so the idle pools of earlier tests are hidden.
+    threads = threading.enumerate
+    idle = set(threads()) - {threading.current_thread()}
+    with (
+        cupy_double.installed(CUPY_BACKEND),
+        mock.patch("threading.enumerate", side_effect=lambda: list(set(threads()) - idle)),
+    ):
+        yield
 
 
 def _narrow(array):
     return array.astype("float32") if array.dtype == "float64" else array
 
 
-DOUBLE = ["numpy", "strict", "jax", "cupy", "cupy-plain", "torch", "torch-cuda"]
+DOUBLE = ["numpy", "strict", "jax", "cupy", "cupy-plain", "cupy-double", "torch", "torch-cuda"]
 SINGLE = ["strict-float32", "jax-float32"]

@@ -1,103 +1,51 @@
-"""The choice between kernels and library calls, on a stand-in for CuPy that computes with NumPy."""
+"""The choice between kernels and library calls, on the double of CuPy with kernels that fail."""
 
 import contextlib
 import copy
-import importlib
-import sys
-import types
 from unittest import mock
 
+import cupy_double
 import numpy as np
 import pytest
+from cupy_double.streams import CompileException, CUDADriverError
+from libraries import CUPY_BACKEND, host
 from oracles import assert_close, regression
 
 import anyols
 from anyols._backends import dispatch
 from anyols._backends.numpy.backend import NUMPY
-from anyols._backends.portable import Backend
-
-PACKAGE = "anyols._backends.cupy"
-
-
-class CompileException(Exception):
-    pass
-
-
-class CUDADriverError(RuntimeError):
-    def __init__(self, status):
-        self.status = status
-
-
-def stand_in(version, capability, is_hip, error):
-    """A CuPy that notes which kernels are asked for. All but the subtraction fail with `error`."""
-
-    def kernel(name):
-        def run(*arguments):
-            cupy.asked.append(name)
-            if name != "anyols_subtract":
-                raise error
-            return arguments[0].astype(arguments[1].dtype) - arguments[1]
-
-        return mock.Mock(side_effect=run, compile=run)
-
-    class Device(contextlib.AbstractContextManager):
-        id, compute_capability, attributes = 0, capability, types.MappingProxyType({"MultiProcessorCount": 1})
-
-        def __init__(self, index):
-            pass
-
-        def __exit__(self, *_):
-            pass
-
-    cupy = types.SimpleNamespace(**vars(np) | {"__version__": version, "asked": []})
-    cupy.ndarray = type("ndarray", (np.ndarray,), {})
-    cupy.ElementwiseKernel = lambda *arguments: kernel(arguments[-1])
-    cupy.RawKernel = lambda source, name, options: kernel(name)
-    cupy.cuda = mock.Mock(Device=Device, runtime=mock.Mock(is_hip=is_hip, getDevice=lambda: 0))
-    cupy.cuda.compiler.CompileException, cupy.cuda.driver.CUDADriverError = CompileException, CUDADriverError
-    return cupy
 
 
 @pytest.fixture
 def card(monkeypatch):
-    """A function that gives a stand-in for CuPy, and its backend."""
+    """A function that gives a CuPy, which notes the kernels that are `asked` for, and its backend."""
 
     def install(capability="90", version="14.2.0", is_hip=False, error=CompileException):
-        cupy = stand_in(version, capability, is_hip, error)
+        def kernel(name):
+            def run(*arguments):  # all but the subtraction fail
+                cupy.asked.append(name)
+                if name != "anyols_subtract":
+                    raise error
+                return arguments[0].astype(arguments[1].dtype) - arguments[1]
 
-        def solve_triangular(a, b):
-            assert a.ndim == 2 or version >= "14"
-            return np.linalg.solve(a, b)
+            return mock.Mock(side_effect=run, compile=run)
 
-        sys.modules["cupy"] = sys.modules["array_api_compat.cupy"] = cupy
-        sys.modules["cupyx"] = sys.modules["cupyx.scipy.linalg"] = mock.Mock(
-            solve_triangular=solve_triangular
-        )
-        monkeypatch.setitem(vars(sys.modules["array_api_compat"]), "cupy", cupy)
-
-        class OnHost(importlib.import_module(f"{PACKAGE}.backend").CuPyBackend):
-            scope, device, to_host = Backend.scope, Backend.device, staticmethod(np.asarray)
-            may_hold, run = Backend.may_hold, Backend.run
-
-        return cupy, OnHost(np, np.asarray)
-
-    def modules():
-        return [name for name in sys.modules if name.startswith((PACKAGE, "cupy", "array_api_compat.cupy"))]
+        cupy = stack.enter_context(cupy_double.installed(CUPY_BACKEND, version=version, fresh=True))
+        cupy.asked, cupy.cuda.runtime.is_hip = [], is_hip
+        cupy.ElementwiseKernel = lambda *arguments: kernel(arguments[-1])
+        cupy.RawKernel = lambda source, name, options: kernel(name)
+        monkeypatch.setattr(cupy.cuda.Device, "compute_capability", capability)
+        return cupy, dispatch.backend_of(cupy.empty(0))
 
     monkeypatch.setenv("ANYOLS_CUDA_KERNELS", "1")
-    monkeypatch.setitem(vars(anyols._backends), "cupy", None)
-    real = {name: sys.modules.pop(name) for name in modules()}
-    yield install
-    for name in modules():
-        del sys.modules[name]
-    sys.modules.update(real)
+    with contextlib.ExitStack() as stack, mock.patch.dict(dispatch._by_type, clear=True):
+        yield install
 
 
-def fit_on(ops, *arguments, **options):
+def fit_on(xp, X, y, **options):
     """The coefficients and their errors."""
-    with mock.patch.dict(dispatch._by_type, {np.ndarray: ops}):
-        fit = anyols.ols(*arguments, **options)
-        return fit.coef, fit.stderr
+    fit = anyols.ols(xp.asarray(X), y, **options)
+    return host(fit.coef), host(fit.stderr)
 
 
 @pytest.mark.parametrize(
@@ -106,24 +54,24 @@ def fit_on(ops, *arguments, **options):
 def test_other_cards_use_library_calls(card, rng, kind):
     (cupy, ops), (X, y) = card(**kind), regression(rng)
     options = {"cov": anyols.Cluster(np.arange(len(y)) % 9), "weights": rng.random(len(y)), "missing": "drop"}
-    assert_close(fit_on(ops, X, y, **options), fit_on(NUMPY, X, y, **options))
+    assert_close(fit_on(cupy, X, y, **options), fit_on(np, X, y, **options))
     upper = np.triu(1 + rng.random((2, 3, 3)))
-    assert_close(ops.invert_triangle(upper), np.linalg.inv(upper))
+    assert_close(ops.invert_triangle(cupy.asarray(upper)), np.linalg.inv(upper))
     assert cupy.asked == []
 
 
 @pytest.mark.parametrize("error", [CompileException(), CUDADriverError(222)], ids=["compiler", "driver"])
 def test_a_kernel_that_fails_is_tried_once(card, rng, caplog, error):
-    (cupy, ops), (X, y) = card(error=error), regression(rng)
+    (cupy, _), (X, y) = card(error=error), regression(rng)
     for _ in range(2):
-        assert_close(fit_on(ops, X, y, cov="HC1"), fit_on(NUMPY, X, y, cov="HC1"))
+        assert_close(fit_on(cupy, X, y, cov="HC1"), fit_on(np, X, y, cov="HC1"))
     assert len(cupy.asked) == len(caplog.records) == 1
 
 
 def test_other_errors_of_the_driver_are_raised(card, rng):
-    _, ops = card(error=CUDADriverError(700))
+    cupy, ops = card(error=CUDADriverError(700))
     with pytest.raises(CUDADriverError):
-        fit_on(ops, *regression(rng))
+        fit_on(cupy, *regression(rng))
     assert ops.has_kernels(None, None)
 
 
@@ -144,20 +92,21 @@ PRIMITIVES = {
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_any_kernel_may_be_the_first_to_fail(card, name):
     cupy, ops = card()
-    found, expected = (getattr(each, name)(*copy.deepcopy(PRIMITIVES[name])) for each in (ops, NUMPY))
+    found = getattr(ops, name)(*(cupy.asarray(a) if np.ndim(a) else a for a in PRIMITIVES[name]))
+    expected = getattr(NUMPY, name)(*copy.deepcopy(PRIMITIVES[name]))
     for pair in zip(found, expected, strict=True):
-        assert_close(*(np.asarray(part, float) for part in pair))
+        assert_close(*(host(part).astype(float) for part in pair))
     assert len(cupy.asked) == 1
 
 
 @pytest.mark.parametrize("capability", ["75", "86", "89", "120", "80", "90"])
 @pytest.mark.parametrize("precision", ["auto", "float32"])
 def test_float32_work_avoids_float64_kernels_where_they_are_slow(card, rng, capability, precision):
-    (cupy, ops), (X, y) = card(capability), regression(rng)
+    (cupy, _), (X, y) = card(capability), regression(rng)
     found = fit_on(
-        ops, X.astype("float32"), y.astype("float32"), cov="HC1", precision=precision, missing="drop"
+        cupy, X.astype("float32"), y.astype("float32"), cov="HC1", precision=precision, missing="drop"
     )
-    assert_close(found, fit_on(NUMPY, X, y, cov="HC1"), 1e-4)
+    assert_close(found, fit_on(np, X, y, cov="HC1"), 1e-4)
     in_float64 = set(cupy.asked) - {"anyols_subtract"}
     assert bool(in_float64) == (precision == "auto" or capability in ("80", "90"))
 

@@ -1,20 +1,35 @@
-"""What only a GPU can show."""
+"""What is particular to CuPy: graphs, wide designs, streams and huge arrays."""
 
+import importlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from libraries import host, require_cupy
+from libraries import available, host, open_library
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import assert_same_fit, regression
 
 import anyols
 
 
+@pytest.fixture
+def cupy(request):
+    with open_library(request.param):
+        yield importlib.import_module("cupy")
+
+
+def on_a_gpu(value):
+    """A case that is too large to emulate."""
+    return pytest.param("cupy", value, marks=pytest.mark.needs("cupy"))
+
+
+def anywhere(value):
+    return [(library, value) for library in available("cupy", "cupy-double")]
+
+
 @pytest.mark.filterwarnings("ignore::anyols.RankWarning")
-@pytest.mark.parametrize("n", [60, 100_000])
-def test_replayed_graphs_follow_their_data_and_repeat_to_the_bit(rng, n):
-    cupy = require_cupy()
+@pytest.mark.parametrize(("cupy", "n"), [*anywhere(60), on_a_gpu(100_000)], indirect=["cupy"])
+def test_replayed_graphs_follow_their_data_and_repeat_to_the_bit(cupy, rng, n):
     from anyols._backends.cupy import graphs
 
     pairs = []
@@ -31,9 +46,12 @@ def test_replayed_graphs_follow_their_data_and_repeat_to_the_bit(rng, n):
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("shape", [(20_000, 143), (2, 3000, 300)])
-def test_more_columns_than_one_block_holds(rng, shape, order):
-    cupy = require_cupy()
+@pytest.mark.parametrize(
+    ("cupy", "shape"),
+    [*anywhere((200, 143)), on_a_gpu((20_000, 143)), on_a_gpu((2, 3000, 300))],
+    indirect=["cupy"],
+)
+def test_more_columns_than_one_block_holds(cupy, rng, shape, order):
     X, weights = rng.normal(2, 1, shape), rng.random(shape[:-1])
     y = X[..., :5].sum(axis=-1) + rng.normal(size=shape[:-1])
     y[..., 7] = np.nan
@@ -42,9 +60,9 @@ def test_more_columns_than_one_block_holds(rng, shape, order):
     assert_same_fit(found, anyols.ols(X, y, **options), 1e-8, p_rtol=1e-6)
 
 
-def test_concurrent_fits_on_separate_streams():
-    cupy = require_cupy()
-    ids = np.arange(200_000) % 100
+@pytest.mark.parametrize(("cupy", "n"), [*anywhere(300), on_a_gpu(200_000)], indirect=["cupy"])
+def test_concurrent_fits_on_separate_streams(cupy, n):
+    ids = np.arange(n) % 100
 
     def fit(seed):
         X, y = regression(np.random.default_rng(seed), len(ids), 9)
@@ -59,9 +77,11 @@ def test_concurrent_fits_on_separate_streams():
         assert len(list(others)) == 12
 
 
+@pytest.mark.needs("cupy")
 @pytest.mark.parametrize("kernels", ["0", "1"])
 def test_more_than_two_billion_elements(monkeypatch, kernels):
-    cupy = require_cupy()
+    import cupy
+
     monkeypatch.setenv("ANYOLS_CUDA_KERNELS", kernels)
     n = 2**27 + 1000
     X = cupy.random.default_rng(0).integers(0, 2, (n, 16), dtype="int8")

@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from libraries import open_library
+from libraries import available, open_library
 from oracles import assert_close, assert_same_fit, r_cases, r_data
 
 import anyols
@@ -175,11 +175,11 @@ def test_labels_by_name_and_the_caller_s_functions(df):
     assert lm("y ~ .", df[["x", "y", "h"]]).names == ("Intercept", "x", "h[T.v]")
 
 
-@pytest.mark.parametrize("backend", ["jax", "cupy"])
-def test_backend(df, backend):
+@pytest.mark.parametrize("library", available("jax", "cupy", "cupy-double"))
+def test_backend(df, library):
     expected = lm("y ~ x + g", df, weights="w", cov=Cluster("firm"))
-    with open_library(backend) as lib:
-        fit = lm("y ~ x + g", df, weights="w", cov=Cluster("firm"), backend=backend)
+    with open_library(library) as lib:
+        fit = lm("y ~ x + g", df, weights="w", cov=Cluster("firm"), backend=lib.kind)
         assert type(fit.coef) is type(fit.predict(df)) is type(lib([1.0]))
         assert_same_fit(fit, expected)
         assert_close(fit.predict(df), expected.predict(df))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from libraries import host, open_library
+from libraries import available, host, open_library
 from oracles import assert_close, assert_same_fit
 
 import anyols
@@ -15,7 +15,7 @@ def sixteen_bit_problem(rng, dtype):
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
-@pytest.mark.parametrize("library", ["numpy", "jax", "torch"])
+@pytest.mark.parametrize("library", available("numpy", "jax", "torch"))
 def test_sixteen_bits_give_the_fit_of_the_same_values(rng, name, library):
     pytest.importorskip("ml_dtypes")
     X, y = (part.astype("float32") for part in sixteen_bit_problem(rng, name))

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from awkward import N
-from libraries import require_cupy
 from oracles import assert_close, assert_same_fit
 
 import anyols
@@ -118,8 +117,10 @@ def test_a_worker_killed_during_the_fit(client, rng, tmp_path):
     assert_same_fit(fit, anyols.ols(X, y, cov=Cluster(ids)), p_rtol=1e-7)
 
 
+@pytest.mark.needs("cupy")
 def test_cupy_chunks_on_a_cluster(request, rng):
-    cupy = require_cupy()
+    import cupy
+
     X, y = awkward.drifting(rng)
     ids = rng.integers(0, 30, N)
     lazy_X, lazy_ids = (da.from_array(a, 1000).map_blocks(cupy.asarray) for a in (X, ids))

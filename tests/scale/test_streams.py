@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from awkward import N, split
-from libraries import open_library
+from libraries import available, open_library
 from oracles import assert_close, assert_same_fit, digits, nist_problem
 
 import anyols
@@ -45,23 +45,23 @@ def test_without_float64(lib32, rng):
     assert_close(fit.coef, anyols.ols(X, y).coef, 1e-5)
 
 
-@pytest.mark.parametrize("backend", ["jax", "cupy"])
-def test_a_memory_map_flows_to_the_device_in_pieces(backend, tmp_path, monkeypatch, rng):
+@pytest.mark.parametrize("library", available("jax", "cupy", "cupy-double"))
+def test_a_memory_map_flows_to_the_device_in_pieces(library, tmp_path, monkeypatch, rng):
     monkeypatch.setattr(transfer, "_PIECE_BYTES", 40 * N // 2)
     X, y = awkward.plain(rng)
     ids, weights = rng.integers(0, 16, N).astype(str), rng.integers(0, 3, N)
     np.save(tmp_path / "X.npy", np.asfortranarray(X))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": X[:, 2].astype("float32")})
-    with open_library(backend) as lib:
+    with open_library(library) as lib:
         for design in (mapped, frame):
-            fit = anyols.ols_chunks([Chunk(design, y, weights, ids)], cov=Cluster(), backend=backend)
+            fit = anyols.ols_chunks([Chunk(design, y, weights, ids)], cov=Cluster(), backend=lib.kind)
             assert type(fit.coef) is type(lib(y))
             assert_same_fit(fit, anyols.ols(design, y, weights=weights, cov=Cluster(ids)), p_rtol=1e-7)
 
 
-@pytest.mark.parametrize("backend", [None, "jax", "cupy"])
-def test_a_source_may_reuse_its_buffers(backend, rng):
+@pytest.mark.parametrize("library", [None, *available("jax", "cupy", "cupy-double")])
+def test_a_source_may_reuse_its_buffers(library, rng):
     X, y = awkward.plain(rng)
 
     def chunks():
@@ -70,7 +70,8 @@ def test_a_source_may_reuse_its_buffers(backend, rng):
             yield buffers
         buffers[0][...] = np.nan
 
-    with open_library(backend or "numpy"):
+    with open_library(library or "numpy") as lib:
+        backend = library and lib.kind
         assert_same_fit(anyols.ols_chunks(chunks(), backend=backend), anyols.ols(X, y), p_rtol=1e-7)
 
 
