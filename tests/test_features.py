@@ -1,6 +1,6 @@
 """The table in docs/features.md, crossed with weights, missing rows and backends.
 
-Each cell equals the plain NumPy fit, or is refused with the name of what is not supported.
+Each cell equals plain NumPy fits in every coefficient, or is refused with the name of what is not supported.
 """
 
 import itertools
@@ -9,7 +9,6 @@ import pathlib
 import numpy as np
 import pandas as pd
 import pytest
-from libraries import host
 from oracles import assert_close
 
 import anyols
@@ -28,6 +27,10 @@ COVARIANCES = {
 }
 IDS = [np.arange(N) % 12, np.arange(N) // 3]
 HALVES = np.s_[:24, 24:]
+# Interleaved, of unequal sizes, not first seen in sorted order, and nested in no cluster.
+GROUPS = np.resize([30, -2, 7, 7, 30, -2, 30], N)
+LEVELS = np.resize([11, 4, 90, -5, 4], N)
+FIELDS = "coef", "stderr", "pvalues"
 
 
 def documented():
@@ -60,7 +63,7 @@ def accumulator(lib, X, y, cov, weights, missing):
 
 def with_dask(lib, X, y, cov, **options):
     da = pytest.importorskip("dask.array")
-    if lib.name != "numpy" and not lib.name.startswith("cupy"):
+    if lib.kind not in ("numpy", "cupy"):
         pytest.skip("Dask holds NumPy or CuPy chunks")
     return anyols.ols(da.from_array(lib(X), (24, 2), asarray=False, name=False), y, cov=cov(IDS), **options)
 
@@ -75,11 +78,10 @@ def sharded(lib, X, y, cov, **options):
 
 
 def formula(lib, X, y, cov, **options):
-    backend = lib.name.partition("-")[0]
-    if backend not in ("numpy", "cupy", "jax"):
+    if lib.kind not in ("numpy", "cupy", "jax"):
         pytest.skip("backend= names NumPy, CuPy or JAX")
     data = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "i": IDS[0], "j": IDS[1]})
-    return anyols.lm("y ~ a + b", data, cov=cov(["i", "j"]), backend=backend, **options)
+    return anyols.lm("y ~ a + b", data, cov=cov(["i", "j"]), backend=lib.kind, **options)
 
 
 def plain(lib, X, y, cov, **options):
@@ -88,9 +90,9 @@ def plain(lib, X, y, cov, **options):
 
 ENTRIES = {
     "ols": plain,
-    "ols, a batch": lambda lib, X, *rest, **options: plain(lib, np.stack([X**2, X]), *rest, **options)[1],
-    "ols(by=)": lambda *given, **options: plain(*given, by=np.zeros(N), **options)[0],
-    "ols(absorb=)": lambda *given, **options: plain(*given, absorb=np.zeros(N), **options),
+    "ols, a batch": lambda lib, X, *rest, **options: plain(lib, np.stack([X**2, X]), *rest, **options),
+    "ols(by=)": lambda *given, **options: plain(*given, by=GROUPS, **options),
+    "ols(absorb=)": lambda *given, **options: plain(*given, absorb=LEVELS, **options),
     "ols, sharded": sharded,
     "ols, Dask": with_dask,
     "lm": formula,
@@ -100,12 +102,34 @@ ENTRIES = {
         lib(X), y, None, cov=cov(IDS), min_nobs=20, **options
     )[-1],
     "ols_each": lambda lib, X, y, cov, **options: anyols.ols_each(
-        lib(X[:, 1:]), y, covariates=X[:, :1], cov=cov(IDS), **options
+        lib(X[:, 1:] ** [1, 2]), y, covariates=X[:, :1], cov=cov(IDS), **options
     ),
     "Fit.with_cov": lambda lib, X, y, cov, **options: anyols.ols(lib(X), y, **options).with_cov(
         cov(IDS), lib(X), y, options["weights"]
     ),
 }
+
+
+def fields(X, y, cov, weights, missing, rows=slice(None)):
+    """Those of the plain fit of some rows, stacked."""
+    cov = cov([ids[rows] for ids in IDS])
+    fit = anyols.ols(X[rows], y[rows], cov=cov, weights=cut(weights, rows), missing=missing)
+    return np.stack([getattr(fit, field) for field in FIELDS])
+
+
+def expected_fields(entry, X, *rest):
+    if entry == "ols, a batch":
+        return np.stack([fields(design, *rest) for design in (X**2, X)], axis=1)
+    if entry == "ols(by=)":
+        return np.stack([fields(X, *rest, rows=label == GROUPS) for label in np.unique(GROUPS)], axis=1)
+    if entry == "ols(absorb=)":
+        dummies = LEVELS[:, None] == np.unique(LEVELS)[1:]
+        return fields(np.column_stack([dummies, X]), *rest)[:, -X.shape[1] :]
+    if entry == "ols_each":
+        return np.stack([fields(X ** [1, power], *rest)[:, -1] for power in (1, 2)], axis=1)
+    return fields(X, *rest)
+
+
 VARIANTS = list(itertools.product([None, np.asarray, anyols.Frequency], ["raise", "drop"]))
 
 
@@ -130,6 +154,6 @@ def test_cells(lib, rng, request, entry):
             with pytest.raises(ValueError, match="not support"):
                 ENTRIES[entry](lib, *arguments, **options)
             continue
-        found, expected = ENTRIES[entry](lib, *arguments, **options), plain(np.asarray, *arguments, **options)
-        for field in ("coef", "stderr", "pvalues"):
-            assert_close(host(getattr(found, field))[-1], getattr(expected, field)[-1])
+        found = ENTRIES[entry](lib, *arguments, **options)
+        for field, expected in zip(FIELDS, expected_fields(entry, *arguments, weights, missing), strict=True):
+            assert_close(getattr(found, field), expected)
