@@ -4,18 +4,18 @@ import importlib
 from typing import Any
 
 from anyols._anova import anova
-from anyols._chunks import Accumulator, Chunk, ols_chunks
 from anyols._compare import compare
-from anyols._covariance import Classical, Cluster, DriscollKraay, NeweyWest
+from anyols._fit import Fit
 from anyols._inputs.labels import Codes
 from anyols._inputs.weights import Frequency
 from anyols._lm import lm
-from anyols._lstsq import lstsq
-from anyols._ols import ols
-from anyols._results import Fit
-from anyols._rolling import rolling_ols
-from anyols._scan import ols_each
+from anyols._models.chunks import Accumulator, Chunk, ols_chunks
+from anyols._models.lstsq import lstsq
+from anyols._models.ols import ols
+from anyols._models.rolling import rolling_ols
+from anyols._models.scan import ols_each
 from anyols._status import InferenceWarning, RankWarning, Status
+from anyols._vcov import Classical, Cluster, DriscollKraay, NeweyWest
 
 __version__ = "0.1.0"
 

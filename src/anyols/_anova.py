@@ -5,15 +5,17 @@ import math
 
 import numpy as np
 
-from anyols._backends import Array, backend_of, pytree
+from anyols._array import Array, pytree
+from anyols._backends import backend_of
+from anyols._fit import Fit
+from anyols._inference import goodness
+from anyols._inference.estimates import Estimates
 from anyols._inputs.arrays import check_same_place
-from anyols._results import Estimates, Fit, goodness
-from anyols._results.summary import p_value
-from anyols._results.table import Section, Table, number
+from anyols._report.summary import p_value
+from anyols._report.table import Section, Table, number
 
 
 @pytree
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Anova:
     """R's table, with the models on the last axis. Each is tested against the one before it."""
 
@@ -65,7 +67,7 @@ def anova(*fits: Fit) -> Anova:
     parts = [fit._estimates for fit in fits]
     first = parts[0]
     for i, part in enumerate(parts, start=1):
-        if part.errors.meat is not None or part.errors.sigma is not None:
+        if part.vcov.meat is not None or part.vcov.sigma is not None:
             raise ValueError(
                 f"anova needs estimated classical errors, and fit {i} has others. Use its wald()."
             )
@@ -86,7 +88,7 @@ def anova(*fits: Fit) -> Anova:
         if not ops.is_traced(df):
             _check_nested(parts, df, gain / total)
         f = first.nan_where(df == 0, xp.abs((gain / sigma) * (total / sigma) / df))
-        p = xp.exp(ops.log_f_tail(xp.log(f), xp.abs(df), xp.min(df_resid, axis=-1, keepdims=True)))
+        p = xp.exp(ops.tails.log_f_tail(xp.log(f), xp.abs(df), xp.min(df_resid, axis=-1, keepdims=True)))
         blank = xp.full_like(sigma, math.nan)
         tests = (xp.concat([blank, column], axis=-1) for column in (df, gain * total, f, p))
         return Anova(*(fits[0]._present(column, 1) for column in (df_resid, norms**2, *tests)))

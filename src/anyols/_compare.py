@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from anyols._fit import Fit
+from anyols._fit.separate import single_fits
 from anyols._inputs.options import check_count, check_flag
-from anyols._results import Fit
-from anyols._results.separate import single_fits
-from anyols._results.summary import describe_covariance, host_fields
-from anyols._results.table import Section, Table, number
+from anyols._report.summary import covariance_details, host_fields
+from anyols._report.table import Section, Table, number
 
 _STARS = (0.05, 0.01, 0.001)
 
@@ -68,10 +68,12 @@ def compare(*fits: Fit, names: Sequence[str] | None = None, digits: int = 4, sta
             [f"Effects of {effect}", *("yes" if effect in model.effect_names else "" for model in models)]
         )
     kinds = [
-        describe_covariance(fit, model).partition(", ") for fit, model in zip(fields, models, strict=True)
+        [*own._estimates.vcov.name.split(", "), *covariance_details(fit)]
+        for (_, own), fit in zip(columns, fields, strict=True)
     ]
-    grid.append(["Errors", *(kind[0] for kind in kinds)])
-    grid += [["", *(kind[2] for kind in kinds)]] * any(kind[2] for kind in kinds)
+    grid.append(["Errors", *(name for name, *_ in kinds)])
+    if any(details for _, *details in kinds):
+        grid.append(["", *(", ".join(details) for _, *details in kinds)])
     grid.append(["Observations", *(f"{int(fit['nobs']):,}" for fit in fields)])
     for label, name in (
         ("R-squared", "r2"),

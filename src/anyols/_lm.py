@@ -5,10 +5,10 @@ import sys
 from typing import Any
 
 from anyols._backends.forks import delaying_forks
-from anyols._covariance import Covariance, choose_covariance
 from anyols._extras import needs_extra
+from anyols._fit import Fit
 from anyols._inputs.options import Options, check_flag
-from anyols._results import Fit
+from anyols._vcov import Covariance, choose_covariance
 
 
 def lm(

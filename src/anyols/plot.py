@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from anyols._backends import map_leaves
+from anyols._array import map_leaves
 from anyols._extras import needs_extra
-from anyols._results import Fit
-from anyols._results.separate import single_fits
-from anyols._results.thinning import EXTREMES, Points
+from anyols._fit import Fit
+from anyols._fit.separate import single_fits
+from anyols._inference.thinning import EXTREMES, PlotPoints
 
 with needs_extra("plot", "anyols.plot"):
     import matplotlib.pyplot as plt
@@ -169,8 +169,8 @@ def _trend(ax: Any, x: np.ndarray, y: np.ndarray) -> None:
     ax.plot(grid, weights @ y - slope * centre, color="C3", linewidth=1.2)
 
 
-def _quantiles(ax: Any, scatter: Any, sample: Points, extremes: Points | None, count: int) -> None:
-    def ordered(points: Points) -> tuple[np.ndarray, np.ndarray]:
+def _quantiles(ax: Any, scatter: Any, sample: PlotPoints, extremes: PlotPoints | None, count: int) -> None:
+    def ordered(points: PlotPoints) -> tuple[np.ndarray, np.ndarray]:
         order = np.argsort(points.standardised)[: np.isfinite(points.standardised).sum()]
         return points.standardised[order], points.row[order]
 

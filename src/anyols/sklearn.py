@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends import Array, backend_of, is_cudf, is_device_array
-from anyols._covariance import Covariance
+from anyols._array import Array
+from anyols._backends import backend_of, is_cudf, is_device_array
 from anyols._extras import needs_extra
-from anyols._ols import ols
+from anyols._models.ols import ols
+from anyols._vcov import Covariance
 
 with needs_extra("sklearn", "anyols.sklearn"):
     from sklearn import get_config

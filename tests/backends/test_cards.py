@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import operator
 from unittest import mock
 
 import cupy_double
@@ -14,6 +15,7 @@ from oracles import assert_close, regression
 import anyols
 from anyols._backends import dispatch
 from anyols._backends.numpy.backend import NUMPY
+from anyols._kernels.gram import Gram
 
 
 @pytest.fixture
@@ -56,7 +58,7 @@ def test_other_cards_use_library_calls(card, rng, kind):
     options = {"cov": anyols.Cluster(np.arange(len(y)) % 9), "weights": rng.random(len(y)), "missing": "drop"}
     assert_close(fit_on(cupy, X, y, **options), fit_on(np, X, y, **options))
     upper = np.triu(1 + rng.random((2, 3, 3)))
-    assert_close(ops.invert_triangle(cupy.asarray(upper)), np.linalg.inv(upper))
+    assert_close(ops.linalg.invert_triangle(cupy.asarray(upper)), np.linalg.inv(upper))
     assert cupy.asked == []
 
 
@@ -72,28 +74,28 @@ def test_other_errors_of_the_driver_are_raised(card, rng):
     cupy, ops = card(error=CUDADriverError(700))
     with pytest.raises(CUDADriverError):
         fit_on(cupy, *regression(rng))
-    assert ops.has_kernels(None, None)
+    assert ops.kernel(Gram, cupy.ones((2, 1)), cupy.ones((2, 1)), np.float64)
 
 
 SQUARE, IDS = np.array([[2.0, 1], [1, 3]]), np.array([1, 1])
 PRIMITIVES = {
-    "add_at": (SQUARE, IDS, SQUARE),
-    "max_at": (IDS, IDS, 2 * IDS),
-    "gather_and_sum": (IDS, IDS, SQUARE[0], SQUARE, 2),
-    "row_flaws": (SQUARE,),
-    "centre": (SQUARE, SQUARE[0], SQUARE[1]),
-    "total": (SQUARE,),
-    "factor": (SQUARE,),
-    "inverse_cholesky": (SQUARE,),
-    "invert_triangle": (np.triu(SQUARE),),
+    "segments.add_at": (SQUARE, IDS, SQUARE),
+    "segments.max_at": (IDS, IDS, 2 * IDS),
+    "segments.gather_and_sum": (IDS, IDS, SQUARE[0], SQUARE, 2),
+    "columns.row_flaws": (SQUARE,),
+    "columns.centre": (SQUARE, SQUARE[0], SQUARE[1]),
+    "columns.total": (SQUARE,),
+    "linalg.factor": (SQUARE,),
+    "linalg.inverse_cholesky": (SQUARE,),
+    "linalg.invert_triangle": (np.triu(SQUARE),),
 }
 
 
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_any_kernel_may_be_the_first_to_fail(card, name):
     cupy, ops = card()
-    found = getattr(ops, name)(*(cupy.asarray(a) if np.ndim(a) else a for a in PRIMITIVES[name]))
-    expected = getattr(NUMPY, name)(*copy.deepcopy(PRIMITIVES[name]))
+    found = operator.attrgetter(name)(ops)(*(cupy.asarray(a) if np.ndim(a) else a for a in PRIMITIVES[name]))
+    expected = operator.attrgetter(name)(NUMPY)(*copy.deepcopy(PRIMITIVES[name]))
     for pair in zip(found, expected, strict=True):
         assert_close(*(host(part).astype(float) for part in pair))
     assert len(cupy.asked) == 1
@@ -128,14 +130,14 @@ def test_an_old_cupy_is_told_to_upgrade(card):
 )
 def test_jax_asks_the_card_too(card, monkeypatch, kind, compiles, in_float64, in_float32):
     jax = pytest.importorskip("jax")
-    from anyols._backends.cuda import xla
+    from anyols._backends.jax import cuda
 
     cupy, _ = card(**kind)
     if compiles:
         cupy.RawKernel = mock.Mock()
     monkeypatch.setattr(jax, "local_devices", lambda backend: [mock.Mock(local_hardware_id=0)])
-    monkeypatch.setattr(xla, "_capability", xla._capability.__wrapped__)
-    assert (xla.available(np.dtype("float64")), xla.available(np.dtype("float32"))) == (
+    monkeypatch.setattr(cuda, "_capability", cuda._capability.__wrapped__)
+    assert (cuda.available(np.dtype("float64")), cuda.available(np.dtype("float32"))) == (
         in_float64,
         in_float32,
     )

@@ -11,6 +11,10 @@ from oracles import assert_close, assert_same_fit, regression
 
 import anyols
 from anyols import Status
+from anyols._array.gram import Shift
+from anyols._kernels import Block
+from anyols._kernels.gram import ColumnProducts, Gram
+from anyols._kernels.projected import LinearMap, ScoreSums
 
 jax = pytest.importorskip("jax")
 
@@ -24,7 +28,7 @@ def x64():
 def test_a_pass_that_is_not_needed_is_not_moved_out_of_its_branch():
     from anyols._backends.jax.backend import JAX
 
-    guarded = jax.jit(lambda needed, X: JAX.when(needed, lambda: X.T @ X, X[:3]))
+    guarded = jax.jit(lambda needed, X: JAX.flow.when(needed, lambda: X.T @ X, X[:3]))
     loops, entry = guarded.lower(False, np.ones((400, 3))).compile().as_text().split("ENTRY")
     assert "dot_general" in loops
     assert "dot_general" not in entry
@@ -101,10 +105,10 @@ def test_results_stay_on_the_device(rng):
 @pytest.fixture
 def gpu_by_default(monkeypatch):
     """A stand-in for a machine with an H200 and CuPy. The arrays are still on its CPU."""
-    from anyols._backends.cuda import xla
+    from anyols._backends.jax import cuda
 
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(xla, "_capability", lambda: 90)
+    monkeypatch.setattr(cuda, "_capability", lambda: 90)
     monkeypatch.setenv("ANYOLS_CUDA_KERNELS", "1")
 
 
@@ -114,47 +118,48 @@ def test_cpu_arrays_beside_a_gpu_take_the_route_of_the_cpu(gpu_by_default):
     X, routes = jax.device_put(np.ones((9, 2), "float32"), jax.devices("cpu")[0]), []
 
     def route(X):
-        routes.append((JAX.fuses(X, X), JAX.block_bytes(2**34, X)))
+        routes.append((bool(JAX.kernel(Gram, X, X, X.dtype)), JAX.blocks.block_bytes(2**34, X)))
         return X.sum()
 
     route(X)
     jax.grad(route)(X)
     with JAX.scope(X):
-        JAX.run(route, X)
-    JAX.run(route, X)  # here nothing tells where the array is
+        JAX.flow.run(route, X)
+    JAX.flow.run(route, X)  # here nothing tells where the array is
     assert routes == [(False, 2**21)] * 3 + [(True, 2**29)]
 
 
 def test_under_jit_cpu_arrays_beside_a_gpu_go_by_blocks(gpu_by_default, monkeypatch, x64, rng):
-    from anyols._backends import Frame
-    from anyols._backends.jax.backend import JAX, JaxBackend
+    from anyols._backends.jax.backend import JAX
     from anyols._backends.numpy.backend import NUMPY
 
     n, p = 20_001, 32
     X, y, w, ids = rng.random((n, p)), rng.random((n, 1)), rng.random(n), rng.integers(0, 5, n)
-    frame = Frame(*(rng.random(shape) for shape in (p, 1, (p + 1, p + 1), (1, p + 1), 1)))
+    mapping = LinearMap(
+        Shift(rng.random(p), rng.random(1)), *map(rng.random, ((p + 1, p + 1), (1, p + 1), 1)), True
+    )
 
-    def passes(ops, X, y, w, frame, ids):
-        return (
-            ops.gram(X, y, None, frame.x_shift, frame.y_shift),
-            ops.score_sums(X, y, w, frame, ids, 5),
-            ops.column_products(X, frame.x_shift, y, w),
-        )
+    def passes(ops, X, y, w, mapping, ids):
+        block = Block(X, y, w, X.dtype, labels=ids)
+        return [
+            job.run(ops, block)
+            for job in (Gram(mapping.shift), ScoreSums(mapping, 5), ColumnProducts(mapping.shift.x))
+        ]
 
-    monkeypatch.setattr(JaxBackend, "block_bytes", lambda *_: 2**16)
-    arguments = jax.device_put((X, y, w, frame, ids), jax.devices("cpu")[0])
+    monkeypatch.setattr(type(JAX.blocks), "block_bytes", lambda *_: 2**16)
+    arguments = jax.device_put((X, y, w, mapping, ids), jax.devices("cpu")[0])
     traced = jax.jit(passes).trace(JAX, *arguments)
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("python_gpu_callback") == 3
     program = traced.lower().compile()
     assert program.memory_analysis().temp_size_in_bytes < X.nbytes / 4
-    jax.tree.map(assert_close, program(JAX, *arguments), passes(NUMPY, X, y, w, frame, ids))
+    jax.tree.map(assert_close, program(JAX, *arguments), passes(NUMPY, X, y, w, mapping, ids))
 
 
 def test_export_beside_a_gpu_works_or_says_how(gpu_by_default, monkeypatch):
     from anyols._backends.jax.backend import JAX
 
     def export(*platforms):
-        gram = jax.jit(lambda X, shift: JAX.gram(X, X, None, shift, shift).xx)
+        gram = jax.jit(lambda X, shift: Gram(Shift(shift, shift)).run(JAX, Block(X, X, None, X.dtype)).xx)
         return jax.export.export(gram, platforms=platforms)(np.ones((9, 1), "f"), np.zeros(1, "f"))
 
     assert "dot_general" in export("cpu", "tpu").mlir_module()
@@ -181,7 +186,7 @@ from anyols._backends.jax.backend import JAX
 
 A = np.random.default_rng(0).normal(size=(10_001, 30, 6))
 R = np.linalg.cholesky(A.mT @ A).mT
-both = lambda gram, R: (JAX.inverse_cholesky(gram), JAX.invert_triangle(R))
+both = lambda gram, R: (JAX.linalg.inverse_cholesky(gram), JAX.linalg.invert_triangle(R))
 for program in (jax.jit(both), jax.jit(jax.vmap(both))) * 3:
     np.testing.assert_allclose(program(A.mT @ A, R), [np.linalg.inv(R)] * 2, atol=1e-5)
 """
@@ -195,7 +200,11 @@ def test_derivatives_of_triangles(x64, rng):
     from anyols._backends.jax.backend import JAX
 
     A = rng.normal(size=(2, 9, 3))
-    check_grads(jax.jit(lambda A: JAX.invert_triangle(JAX.inverse_cholesky(A.mT @ A) + np.eye(3))), (A,), 2)
+    check_grads(
+        jax.jit(lambda A: JAX.linalg.invert_triangle(JAX.linalg.inverse_cholesky(A.mT @ A) + np.eye(3))),
+        (A,),
+        2,
+    )
 
 
 def test_importing_loads_no_extra():

@@ -13,7 +13,7 @@ def log_tail(lib, f, df1, df2):
     arguments = [lib(np.asarray(a, float)) for a in (np.log(f), df1, df2)]
     ops = backend_of(arguments[0])
     with ops.scope(arguments[0]):
-        return ops.log_f_tail(*arguments)
+        return ops.tails.log_f_tail(*arguments)
 
 
 def exact(f, df1, df2):
@@ -40,4 +40,4 @@ def test_t_critical(lib, level):
     df = np.array([1, 2, 5, 40, 1e4, 1e9, np.inf])
     ops = backend_of(lib(df))
     with ops.scope(lib(df)):
-        assert_close(ops.t_critical(level, lib(df)), scipy.stats.t.isf((1 - level) / 2, df))
+        assert_close(ops.tails.t_critical(level, lib(df)), scipy.stats.t.isf((1 - level) / 2, df))

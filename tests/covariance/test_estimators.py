@@ -70,7 +70,7 @@ def test_definition_with_weights_dropped_rows_and_an_alias(lib, rng, name):
 @every_estimator
 def test_many_blocks(lib, rng, monkeypatch, name):
     X, y, labels = panel(rng, 150)
-    monkeypatch.setattr(type(backend_of(lib(y))), "block_bytes", lambda *_: 1)
+    monkeypatch.setattr(type(backend_of(lib(y)).blocks), "block_bytes", lambda *_: 1)
     fit = anyols.ols(lib(X), lib(y), cov=estimator(name, labels))
     assert_close(fit.cov, expected_cov(name, X, y, np.ones(150), labels))
 

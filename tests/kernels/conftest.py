@@ -3,7 +3,7 @@ import pytest
 from cupy_double import compiler
 from libraries import available
 
-from anyols._backends.cuda import launch
+from anyols._kernels.cuda import launch
 
 
 def kernel_on_cpu(source, name):
@@ -25,6 +25,6 @@ def emulator():
 def device(request):
     if request.param == "emulator":
         return request.getfixturevalue("emulator")
-    from anyols._backends.cupy.backend import current_device
+    from anyols._backends.cupy.support import current_device
 
     return current_device()

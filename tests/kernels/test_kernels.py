@@ -8,12 +8,20 @@ from libraries import host
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anyols
-from anyols._backends import Frame, dispatch, map_leaves
-from anyols._backends.cuda import launch, sources
-from anyols._backends.cuda.fused import FusedPasses
-from anyols._backends.frames import split_gram
+from anyols._array import Backend, map_leaves
+from anyols._array.gram import Shift
+from anyols._backends import dispatch
 from anyols._backends.numpy.backend import NUMPY
-from anyols._backends.splitting import Grid
+from anyols._kernels import Block
+from anyols._kernels.cuda import launch, sources
+from anyols._kernels.cuda.passes import Launch, find_kernel
+from anyols._kernels.gram import ColumnProducts, Gram
+from anyols._kernels.projected import LinearMap, ProjectedGram, ResidualProducts, ScoreGram, ScoreSums
+from anyols._kernels.splitting import Grid, SplitGradient
+
+
+def twin(job, X, y, weights, labels=None):
+    return job.on_block(NUMPY, Block(X, y, weights, np.dtype(float), labels=labels))
 
 
 def cross_products(X, y, weights, x_shift, y_shift):
@@ -75,7 +83,7 @@ def test_column_products(device, rng, dtype, weighted, layout):
     G[weights == 0] = np.nan if weighted else 0
     arguments = map_leaves(device.xp.asarray, (shift, Z, weights))
     found = host(launch.column_products(device, LAYOUTS[layout](device.xp, G), *arguments))
-    products, squares = NUMPY.column_products(G, shift, Z, weights)
+    products, squares = twin(ColumnProducts(shift), G, Z, weights)
     assert_allclose(found, np.vstack([products.T, squares]), atol=1e-11)
 
 
@@ -91,12 +99,12 @@ def test_factor(device, rng, q):
     A = rng.normal(size=(3, 3 * q, q)) * 10.0 ** rng.integers(-9, 9, q)
     gram = A.mT @ A
     gram[2, -1, -1] = -1
-    triangle, growth = map(host, launch.factor(device, device.xp.asarray(gram)))
+    triangle, condition = map(host, launch.factor(device, device.xp.asarray(gram)))
     scale = np.linalg.diagonal(gram[:2])[..., None] ** -0.5
     unit = gram[:2] * scale * scale.mT
     assert_allclose(triangle[:2] / scale, np.linalg.inv(np.linalg.cholesky(unit)).mT, atol=1e-13)
-    assert_allclose(growth[:2], np.linalg.norm(np.linalg.inv(unit), axis=-1).max(axis=-1), rtol=1e-12)
-    assert np.isnan(growth[2])
+    assert_allclose(condition[:2], np.linalg.norm(np.linalg.inv(unit), axis=-1).max(axis=-1), rtol=1e-12)
+    assert np.isnan(condition[2])
 
 
 @pytest.mark.parametrize("q", [1, 9, 70])
@@ -117,25 +125,33 @@ def test_invert_triangle(device, rng, q):
 def test_projected_passes_equal_their_twins(device, rng, n, p, k, intercept, weighted, layout):
     xp, q = device.xp, p + intercept
     X, y, weights = rng.normal(size=(n, p)), rng.normal(size=(n, k)), None
-    frame = Frame(*(rng.random(shape) for shape in (p, k, (q, q), (k, q), k)))
-    frame = frame._replace(basis=np.triu(frame.basis))
+    shift, r_inverse = Shift(rng.random(p), rng.random(k)), np.triu(rng.random((q, q)))
+    mapping = LinearMap(shift, r_inverse, rng.random((k, q)), rng.random(k), intercept)
     if weighted:
         weights = rng.random(n) * (rng.random(n) < 0.8)
         X[weights == 0] = np.nan
     ids = np.r_[np.arange(n // 2) // 20, rng.integers(0, 40, n - n // 2)]
-    on_host = X, y, weights, frame
-    given = device, LAYOUTS[layout](xp, X), *map_leaves(xp.asarray, on_host[1:])
-    pairs = [
-        *zip(
-            split_gram(np, host(launch.projected_gram(*given)), q),
-            NUMPY.projected_gram(*on_host),
-            strict=True,
-        ),
-        (launch.score_gram(*given, weighted and k > 1), NUMPY.score_gram(*on_host, weighted and k > 1)),
-        (launch.score_sums(*given, xp.asarray(ids), 41), NUMPY.score_sums(*on_host, ids, 41)),
-    ]
-    for found, expected in pairs:
-        assert_allclose(host(found), expected, rtol=0, atol=1e-14 * abs(expected).max())
+    block = Block(
+        LAYOUTS[layout](xp, X), *map_leaves(xp.asarray, (y, weights)), np.dtype(float), labels=xp.asarray(ids)
+    )
+
+    def call(plan, job, block):
+        planned = plan(Backend(xp), job, block)
+        sums = host(planned.function(device, *planned.arguments))
+        assert sums.shape == planned.shape
+        return plan(NUMPY, job, map_leaves(host, block)).finish(sums)
+
+    def compare(found, expected):
+        assert_allclose(found, expected, rtol=0, atol=1e-14 * abs(expected).max())
+
+    for job in (
+        ProjectedGram(mapping),
+        ResidualProducts(mapping),
+        ScoreGram(mapping, weighted and k > 1),
+        ScoreSums(mapping, 41),
+    ):
+        found = find_kernel(NUMPY, call, job.kind, X, y).run(map_leaves(xp.asarray, job), block)
+        map_leaves(compare, found, twin(job, X, y, weights, ids))
 
 
 @pytest.mark.parametrize(
@@ -162,7 +178,7 @@ def test_split_gradient_equals_its_twin(device, rng, batch, n, p, k, dtype, weig
     grid = Grid(x_scale, x_shift, draw(k, p, size=1e4), y_scale, y_shift, constant, draw(k, 1), *scales)
     arguments = map_leaves(device.xp.asarray, (y, weights, grid))
     found = host(launch.split_gradient(device, LAYOUTS[layout](device.xp, X), *arguments))
-    exact, rest, squares = NUMPY.split_gradient(X, y, weights, grid)
+    exact, rest, squares = twin(SplitGradient(grid), X, y, weights)
     assert_array_equal(found[..., : 1 + p], exact)
     assert_allclose(found[..., 1 + p : -1], rest, rtol=0, atol=1e-18 * abs(exact).max())
     assert_allclose(found[..., -1], squares, rtol=1e-14)
@@ -170,15 +186,20 @@ def test_split_gradient_equals_its_twin(device, rng, batch, n, p, k, dtype, weig
 
 def test_kernel_inside_jit_vmap_and_grad(emulator, monkeypatch, rng):
     jax = pytest.importorskip("jax")
-    from anyols._backends.cuda import xla
+    from anyols._backends.jax import cuda
+    from anyols._backends.jax.backend import JAX
 
-    monkeypatch.setattr(xla, "PLATFORM", "cpu")
+    monkeypatch.setattr(cuda, "PLATFORM", "cpu")
     X, y, w, x_shift, y_shift = (rng.random(s, "f") for s in ((2, 30, 3), (30, 1), 30, (2, 3), 1))
     # A twin that differs from the kernel shows which of the two gave what.
-    job = launch.Job(launch.gram, lambda X, *_: jax.numpy.full((5, 5), X.sum()), (5, 5), lambda sums: sums)
+    monkeypatch.setattr(Gram, "on_block", lambda job, ops, block: jax.numpy.full((5, 5), block.X.sum()))
 
-    def gram(*arguments):
-        return xla.call(job, arguments, job.twin, lambda *_: contextlib.nullcontext(emulator))
+    def plan(ops, job, block):
+        return Launch(launch.gram, (block.X, block.y, block.weights, *job.shift), (5, 5))
+
+    def gram(X, y, w, *shift):
+        block = Block(X, y, w, X.dtype)
+        return cuda.call(JAX, plan, Gram(Shift(*shift)), block, lambda *_: contextlib.nullcontext(emulator))
 
     with jax.default_device(jax.devices("cpu")[0]):
         found = jax.jit(jax.vmap(gram, (0, None, None, 0, None)))(X, y, w, x_shift, y_shift)
@@ -194,12 +215,13 @@ def test_whole_fits_through_the_kernels(emulator, monkeypatch, rng):
         launched.add(name)
         return emulator.kernel(source, name)
 
-    class Emulated(FusedPasses):
-        def has_kernels(self, like, dtype):
-            return True
+    class Emulated(Backend):
+        def kernel(self, kind, X, y, dtype):
+            return find_kernel(self, self.launch, kind, X, y)
 
-        def call_kernel(self, job, *arguments):
-            return job.finish(job.kernel(emulator._replace(kernel=find), *arguments))
+        def launch(self, plan, job, block):
+            planned = plan(self, job, block)
+            return planned.finish(planned.function(emulator._replace(kernel=find), *planned.arguments))
 
     designs = rng.normal(size=(300, 143)), rng.uniform(1, 3, (300, 1)) ** np.arange(1, 7)
     y = rng.normal(size=300)

@@ -38,7 +38,7 @@ def test_a_batch_in_many_parts(lib, rng, monkeypatch, name):
     X, cov = X + rng.normal(size=(2, 40, 90, 2)), estimator(name, labels)
     whole = anyols.ols(X, y, cov=cov)
     assert_same_fit(whole, anyols.ols(X[1, 39], y, cov=cov), index=(1, 39))
-    monkeypatch.setattr(type(backend_of(lib(y))), "batch_bytes", lambda *_: 160_000)
+    monkeypatch.setattr(type(backend_of(lib(y)).blocks), "batch_bytes", lambda *_: 160_000)
     assert_same_fit(anyols.ols(lib(X), lib(y), cov=cov), whole)
 
 

@@ -7,7 +7,7 @@ from libraries import host
 from oracles import assert_close, regression
 
 import anyols
-from anyols._results import thinning
+from anyols._inference import thinning
 
 NAMES = ["x", "x:z", "C(g)[T.a, b=c]"]
 

@@ -17,7 +17,7 @@ from oracles import assert_close, assert_same_fit
 
 import anyols
 from anyols import Accumulator
-from anyols._chunks import accumulator, drafts
+from anyols._models.chunks import accumulator, drafts
 
 VERSION_1 = pathlib.Path(__file__).with_name("accumulator_v1.npz")
 
@@ -183,13 +183,13 @@ def test_merges_both_ways_and_with_itself(pool, rng):
 
 
 def test_chunks_are_reduced_in_parallel(pool, rng, monkeypatch):
-    all_reducing, digest = threading.Barrier(3, timeout=60), accumulator.digest
+    all_reducing, digest = threading.Barrier(3, timeout=60), accumulator.statistics_of
 
     def meet(*arguments):
         all_reducing.wait()
         return digest(*arguments)
 
-    monkeypatch.setattr(accumulator, "digest", meet)
+    monkeypatch.setattr(accumulator, "statistics_of", meet)
     total = Accumulator()
     list(pool.map(lambda chunk: total.update(*chunk), split(3, *awkward.plain(rng))))
     assert total.rows == N

@@ -11,7 +11,7 @@ from oracles import assert_close, assert_same_fit, digits, nist_problem
 
 import anyols
 from anyols import Chunk, Cluster
-from anyols._chunks import transfer
+from anyols._models.chunks import transfer
 
 pytestmark = pytest.mark.filterwarnings("ignore::anyols.RankWarning")
 CUTS = [40, 40, 42, 2100, 4158]

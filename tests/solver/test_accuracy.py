@@ -113,7 +113,7 @@ def test_many_blocks_equal_one(lib, rng, monkeypatch, method):
     X = conditioned(rng, 231, 3, 1e4) + 7
     y, w = rng.normal(size=231), rng.random(231)
     whole = anyols.ols(X, y, weights=w)
-    monkeypatch.setattr(type(backend_of(lib(y))), "block_bytes", lambda *_: 1)
+    monkeypatch.setattr(type(backend_of(lib(y)).blocks), "block_bytes", lambda *_: 1)
     fit = anyols.ols(lib(X), lib(y), weights=lib(w), method=method)
     assert_same_fit(fit, whole)
     assert_close(fit.predict(X), whole.predict(X), 1e-8)

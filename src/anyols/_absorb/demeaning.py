@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from anyols._absorb import projection, uneven
 from anyols._absorb.levels import Links
-from anyols._backends import Array, Backend
-from anyols._backends.trees import add
+from anyols._array import Array, Backend, map_leaves, pytree, static
+from anyols._array.gram import Shift
+from anyols._array.trees import add
 from anyols._inputs.labels import Codes
-from anyols._rows import ArrayRows, Block
-from anyols._rows.within import WithinRows
-from anyols._solver import conditioning, passes
+from anyols._kernels import Block, SumByLabel
+from anyols._rows import DenseRows, Rows
+from anyols._rows.demeaned import DemeanedRows, EffectTable
 
 _SINGLE_CORRECTIONS = 3
 """In float32, to take out the bias of the solver's ridge."""
@@ -25,28 +26,32 @@ class _Solved(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Demeaning:
-    rows: ArrayRows
+    rows: DenseRows
     effects: list[Codes]
     links: Links
-    shift: passes.Shift
+    shift: Shift
     scale: Array
     """The length of each shifted column of X and y."""
 
-    def project(self, weights: Array | None) -> tuple[WithinRows, Array]:
+    def project(self, weights: Array | None) -> tuple[DemeanedRows, Array]:
         """The projected rows, and the largest error left in a column. `weights` are None if all are equal."""
         ops, xp = self.rows.ops, self.rows.ops.xp
         if self.rows.dtype == xp.float32:
-            solved = ops.repeat(_SINGLE_CORRECTIONS, lambda _, old: self._unbiased(old), self._iterated())
+            solved = ops.flow.repeat(
+                _SINGLE_CORRECTIONS, lambda _, old: self._unbiased(old), self._iterated()
+            )
         elif weights is None or len(self.effects) == 1:
             solved = self._iterated()
         elif uneven.is_small(self.effects, self.rows.length):
             needed = uneven.need_factoring(ops, weights)
-            solved = ops.when(
-                needed, lambda: self._factored(weights), ops.when(~needed, self._iterated, self._zero())
+            solved = ops.flow.when(
+                needed, lambda: self._factored(weights), ops.flow.when(~needed, self._iterated, self._zero())
             )
         else:
             first = self._iterated()
-            solved = ops.when(uneven.need_turns(ops, weights), lambda: self._in_turns(first, weights), first)
+            solved = ops.flow.when(
+                uneven.need_turns(ops, weights), lambda: self._in_turns(first, weights), first
+            )
         return self._less(solved), xp.max(xp.where(xp.isnan(solved.error), 0.0, solved.error), keepdims=True)
 
     def _iterated(self) -> _Solved:
@@ -68,18 +73,18 @@ class Demeaning:
             return new._replace(error=xp.maximum(new.error, old.error))
 
         converged = xp.all(first.error <= projection.accuracy(ops, self.rows.dtype))
-        return ops.repeat(uneven.TURNS, turn, ops.select(converged, first, self._zero()))
+        return ops.flow.repeat(uneven.TURNS, turn, ops.flow.select(converged, first, self._zero()))
 
     def _corrected(self, old: _Solved, links: Links) -> tuple[_Solved, Array]:
         """`old`, plus the effects of what it leaves; and how far that moves each column."""
-        more, moved = self._solve(self._less(old), conditioning.origin(self.rows.ops, self.shift), links)
+        more, moved = self._solve(self._less(old), map_leaves(self.rows.ops.xp.zeros_like, self.shift), links)
         return more._replace(tables=add(old.tables, more.tables)), moved
 
-    def _solve(self, rows: ArrayRows, shift: passes.Shift, links: Links) -> tuple[_Solved, Array]:
+    def _solve(self, rows: Rows, shift: Shift, links: Links) -> tuple[_Solved, Array]:
         ops, xp = rows.ops, rows.ops.xp
-        sums = [rows.sum_by(e.ids, e.count, _weighted_columns, shift).mT / self.scale for e in self.effects]
+        sums = [rows.sum_by(_ColumnSums(shift, e.count), e.ids).mT / self.scale for e in self.effects]
         values, error = projection.solve_effects(ops, links, sums)
-        moved = xp.sqrt(xp.abs(sum(map(ops.column_dot, values, sums))))
+        moved = xp.sqrt(xp.abs(sum(map(ops.columns.column_dot, values, sums))))
         del sums
         return self._exact(values)._replace(error=error), moved
 
@@ -93,28 +98,29 @@ class Demeaning:
         tables = tuple((own[:, :p] * scale[:p], own[:, p:] * scale[p:]) for own in values)
         return _Solved(tables, self.rows.ops.xp.zeros_like(scale))
 
-    def _less(self, solved: _Solved) -> WithinRows:
-        rows = self.rows
-        effects = tuple((effect.ids, *own) for effect, own in zip(self.effects, solved.tables, strict=True))
-        return WithinRows(
-            rows.X,
-            rows.y,
-            rows.weights,
-            rows.dtype,
-            frequency=rows.frequency,
-            shift=tuple(self.shift),
-            effects=effects,
+    def _less(self, solved: _Solved) -> DemeanedRows:
+        tables = (
+            EffectTable(effect.ids, x, y) for effect, (x, y) in zip(self.effects, solved.tables, strict=True)
         )
+        return DemeanedRows(self.rows, self.shift, tuple(tables))
 
 
-def _shifted_columns(ops: Backend, block: Block, shift: passes.Shift) -> Array:
-    return ops.xp.concat(
-        [ops.centre(block.X, shift.x, block.weights), ops.centre(block.y, shift.y, block.weights)]
-    )
+def _shifted_columns(ops: Backend, block: Block, shift: Shift) -> Array:
+    design = block.shifted(ops, shift)
+    return ops.xp.concat([design.x, design.y])
 
 
-def _weighted_columns(ops: Backend, block: Block, shift: passes.Shift) -> Array:
-    columns = _shifted_columns(ops, block, shift)
-    if block.weights is not None:
-        columns *= block.weights
-    return columns
+@pytree
+class _ColumnSums(SumByLabel):
+    shift: Shift
+    count: int = static()
+
+    def values(self, ops: Backend, block: Block) -> Array:
+        columns = _shifted_columns(ops, block, self.shift)
+        if block.weights is not None:
+            columns *= block.weights
+        return columns
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.shift.x.shape[0] + self.shift.y.shape[0],)

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from anyols._backends import Array, Backend, Sparse
+from anyols._array import Array, Backend
+from anyols._array.sparse import Sparse
 from anyols._inputs.labels import Codes
 
 Components: TypeAlias = dict[tuple[int, int], tuple[Array, Array]]
@@ -31,7 +32,7 @@ class Links(NamedTuple):
 
         pairs = list(itertools.combinations(order, 2))
         totals = [level_sums(ops, effect, weights) for effect in effects]
-        return cls(totals, dict(zip(pairs, ops.together(shared, pairs), strict=True)), order)
+        return cls(totals, dict(zip(pairs, ops.blocks.together(shared, pairs), strict=True)), order)
 
     def times(self, values: Sequence[Array]) -> list[Array]:
         """DᵀWD times the `values`, `(levels, columns)`, of each effect."""
@@ -44,20 +45,20 @@ class Links(NamedTuple):
     def components(self, ops: Backend) -> Components:
         found = zip(
             self.pairs,
-            ops.together(lambda matrix: matrix.components(), list(self.pairs.values())),
+            ops.blocks.together(lambda matrix: matrix.components(), list(self.pairs.values())),
             strict=True,
         )
         return {(min(i, j), max(i, j)): (a, b) if i < j else (b, a) for (i, j), (a, b) in found}
 
 
 def level_sums(ops: Backend, effect: Codes, values: Array) -> Array:
-    return ops.sum_at(effect.ids, values[None, :], effect.count)[0, :]
+    return ops.segments.sum_at(effect.ids, values[None, :], effect.count)[0, :]
 
 
 def is_nested(ops: Backend, effect: Codes, clusters: Codes, used: Array) -> Array:
     """Whether each level of `effect` lies within one cluster."""
     xp, ids = ops.xp, ops.xp.where(used, clusters.ids, -1)
-    some = ops.max_at(ops.full((effect.count,), -1, ids), effect.ids, ids)
+    some = ops.segments.max_at(ops.full((effect.count,), -1, ids), effect.ids, ids)
     return xp.all((xp.take(some, effect.ids) == ids) | ~used)
 
 
@@ -73,5 +74,7 @@ def pairwise_rank(
     rank = 1 + sum(xp.where(own, xp.sum(levels) - 1, 0) for own, levels in zip(counted, marks, strict=True))
     for (i, j), (_, labels) in components.items():
         none = ops.full((marks[i].shape[0] + marks[j].shape[0],), 0, marks[j])
-        rank = rank - xp.where(counted[i] & counted[j], xp.sum(ops.max_at(none, labels, marks[j])) - 1, 0)
+        rank = rank - xp.where(
+            counted[i] & counted[j], xp.sum(ops.segments.max_at(none, labels, marks[j])) - 1, 0
+        )
     return rank

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from anyols._absorb import levels
 from anyols._absorb.levels import Components, Links
 from anyols._absorb.rank import Rank, dummy_rank
-from anyols._backends import Array, Backend
+from anyols._array import Array, Backend
 from anyols._inputs.labels import Codes
 
 
@@ -54,5 +54,5 @@ def count_parameters(
 
     some = Rank(xp.where(number == len(effects), total, not_nested), (), error)
     if clusters and len(effects) > 3:
-        some = ops.when((number >= 3) & (number < len(effects)), without_nested, some)
+        some = ops.flow.when((number >= 3) & (number < len(effects)), without_nested, some)
     return Parameters(total, some.rank, null_vectors, xp.maximum(error, some.error))

@@ -14,9 +14,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from anyols._absorb.levels import Links
-from anyols._backends import Array, Backend
-from anyols._masks import positive
-from anyols._solver.settings import tolerances
+from anyols._array import Array, Backend
+from anyols._array.masks import positive
+from anyols._linalg.settings import tolerances
 
 MARGIN = 100
 """What is within this factor of the `accuracy` may be error alone."""
@@ -83,7 +83,9 @@ class _Schur:
         for j in self.spans:
             rows, columns, values = self.links.pairs[self.first, j].triplets
             whole, total = positive(ops, xp.take(self.links.totals[self.first], rows)), self.links.totals[j]
-            diagonal = ops.sum_at(columns, (values * (1 - values / whole))[None, :], total.shape[0])[0, :]
+            diagonal = ops.segments.sum_at(columns, (values * (1 - values / whole))[None, :], total.shape[0])[
+                0, :
+            ]
             real = diagonal > total * tolerances(ops, total.dtype).pivot
             parts.append(xp.where(real, 1 / positive(ops, diagonal), 0.0))
         return xp.concat(parts)[:, None]
@@ -123,7 +125,7 @@ def solve_effects(
         return _conjugate_gradients(schur, lambda r: r * inverse + coarse(r), *solved[:2], MOST_ITERATIONS)
 
     solution, *_, error, _ = (
-        solved if single else ops.when(xp.any(solved.error > target), with_coarse_levels, solved)
+        solved if single else ops.flow.when(xp.any(solved.error > target), with_coarse_levels, solved)
     )
     effects = {j: solution[span, :] for j, span in schur.spans.items()}
     effects[schur.first] = schur.means(first - schur.forward(solution))
@@ -138,20 +140,20 @@ def _conjugate_gradients(
 
     def advance(state: _State) -> _State:
         active, image = state.error > target, schur.times(state.direction)
-        curvature = ops.column_dot(state.direction, image)
+        curvature = ops.columns.column_dot(state.direction, image)
         step = xp.where(active & (curvature > 0), state.size / positive(ops, curvature), 0.0)
         residual = state.residual - image * step
         search = precondition(residual)
-        size, steps = ops.column_dot(residual, search), state.steps + 1
+        size, steps = ops.columns.column_dot(residual, search), state.steps + 1
         direction = search + state.direction * xp.where(active, size / positive(ops, state.size), 0.0)
         # The error exceeds the residual by the root of the condition number, which the steps so far measure.
         error = xp.where(active, xp.sqrt(xp.abs(size)) * (1 + steps / 10), state.error)
         return _State(state.solution + state.direction * step, residual, direction, size, error, steps)
 
     search = precondition(residual)
-    size = ops.column_dot(residual, search)
+    size = ops.columns.column_dot(residual, search)
     start = _State(solution, residual, search, size, xp.sqrt(xp.abs(size)), ops.full((), 0, size))
-    return ops.loop(lambda state: xp.any(state.error > target), advance, start, limit)
+    return ops.flow.loop(lambda state: xp.any(state.error > target), advance, start, limit)
 
 
 def _coarse_solve(schur: _Schur, free: Array) -> Callable[[Array], Array]:
@@ -169,16 +171,20 @@ def _coarse_solve(schur: _Schur, free: Array) -> Callable[[Array], Array]:
         columns = columns + schur.spans[j].start
         return rows, xp.take(cell, columns), values * xp.take(inside, columns)
 
-    totals = ops.sum_at(cell, (xp.concat([links.totals[j] for j in cells]) * inside)[None, :], count)[0, :]
+    totals = ops.segments.sum_at(
+        cell, (xp.concat([links.totals[j] for j in cells]) * inside)[None, :], count
+    )[0, :]
     matrix, eliminated = ops.eye(count, totals) * totals, links.totals[schur.first]
     for i, j in itertools.combinations(cells, 2):
         rows, columns, values = coarsened(i, j)
         rows = rows + schur.spans[i].start
-        sums = ops.sum_at(
+        sums = ops.segments.sum_at(
             xp.take(cell, rows) * count + columns, (values * xp.take(inside, rows))[None, :], count**2
         )
         matrix = matrix + xp.reshape(sums, (count, count)) + xp.reshape(sums, (count, count)).mT
-    shared = ops.sparse(*ops.join([coarsened(schur.first, j) for j in cells]), (eliminated.shape[0], count))
+    shared = ops.sparse(
+        *ops.blocks.join([coarsened(schur.first, j) for j in cells]), (eliminated.shape[0], count)
+    )
     matrix = matrix - shared.cross(1 / positive(ops, eliminated), shared)
 
     scale = 1 / xp.sqrt(positive(ops, totals))
@@ -203,13 +209,13 @@ def _neighbourhoods(schur: _Schur, effect: int, free: Array) -> tuple[Array, int
     seeds = xp.where(free & (rank % spacing == 0), rank // spacing, -1)
 
     def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        between = ops.max_at(
+        between = ops.segments.max_at(
             ops.full((others,), -1, seeds), rows, xp.where(values != 0, xp.take(state[0], columns), -1)
         )
-        reached = ops.max_at(
+        reached = ops.segments.max_at(
             ops.full((levels,), -1, seeds), columns, xp.where(values != 0, xp.take(between, rows), -1)
         )
         new = (state[0] < 0) & (reached >= 0)
         return xp.where(new, reached, state[0]), xp.any(new) & xp.any(free & (reached < 0))
 
-    return ops.loop(lambda state: state[1], spread, (seeds, xp.any(free)), _MOST_HOPS)[0], _COARSE_LEVELS
+    return ops.flow.loop(lambda state: state[1], spread, (seeds, xp.any(free)), _MOST_HOPS)[0], _COARSE_LEVELS

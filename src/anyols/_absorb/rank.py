@@ -16,8 +16,8 @@ import numpy as np
 from anyols._absorb import projection
 from anyols._absorb.levels import Components, Links
 from anyols._absorb.references import References
-from anyols._backends import Array, Backend
-from anyols._masks import positive
+from anyols._array import Array, Backend
+from anyols._array.masks import positive
 
 _PROBES = 3
 """The fewest at a time, and the number that a fit keeps to tell which predictions are estimable."""
@@ -81,8 +81,8 @@ def dummy_rank(ops: Backend, links: Links, components: Components, rows: int) ->
         probes = xp.where((candidate & ~state.held)[:, None], draws / xp.sqrt(totals)[:, None], 0.0)
         null, error = _null_part(ops, links, references, state.held, probes)
         none = (xp.zeros_like(known), xp.zeros_like(state.null_vectors), xp.zeros_like(state.rounds))
-        found, kept, most = ops.when(
-            _exceeds_noise(ops, xp.sum(mass * ops.dot(null, null))),
+        found, kept, most = ops.flow.when(
+            _exceeds_noise(ops, xp.sum(mass * ops.linalg.dot(null, null))),
             lambda: _independent_levels(ops, links, null, mass),
             none,
         )
@@ -98,7 +98,7 @@ def dummy_rank(ops: Backend, links: Links, components: Components, rows: int) ->
     zero = ops.full((), 0, totals, ops.widest("int", totals))
     vectors = ops.full((levels, _PROBES), 0, totals)
     start = _Search(xp.zeros_like(known), vectors, ops.full((), 0, totals), zero, zero == 0)
-    end = ops.loop(lambda state: state.unfinished, search, start, levels)
+    end = ops.flow.loop(lambda state: state.unfinished, search, start, levels)
     rank = ops.cast(xp.count_nonzero((totals > 0) & ~end.held), zero.dtype)
     return Rank(rank, _by_effect(links, end.null_vectors), end.error)
 
@@ -142,7 +142,7 @@ def _null_part(
     accuracy = projection.accuracy(ops, totals.dtype)
 
     def squares(vectors: Array) -> Array:
-        return ops.column_dot(vectors * totals, vectors)
+        return ops.columns.column_dot(vectors * totals, vectors)
 
     def solve(state: _Pass) -> _Pass:
         length = positive(ops, xp.sqrt(squares(state.left))) * state.slack
@@ -158,7 +158,7 @@ def _null_part(
 
     zero = ops.full((), 0, totals)
     start = _Pass(probes, zero, zero + _FIRST_SLACK, zero == 0)
-    null, error, _, unsettled = ops.loop(lambda state: state.unsettled, solve, start, _MOST_PASSES)
+    null, error, _, unsettled = ops.flow.loop(lambda state: state.unsettled, solve, start, _MOST_PASSES)
     return null, xp.where(unsettled, 1.0, xp.where(_exceeds_noise(ops, xp.sum(squares(null))), error, 0.0))
 
 
@@ -169,26 +169,26 @@ def _independent_levels(ops: Backend, links: Links, null: Array, mass: Array) ->
     own at every step. Also returns some of the vectors, as `Rank` has them, and the most pivots of a block.
     """
     xp, totals, accuracy = ops.xp, ops.xp.concat(links.totals), projection.accuracy(ops, null.dtype)
-    size = xp.sqrt(totals * ops.dot(null, null))
+    size = xp.sqrt(totals * ops.linalg.dot(null, null))
     support = size > projection.MARGIN * accuracy * xp.max(size)
     null, block = xp.where(support[:, None], null, 0.0), _blocks(ops, links, support)
     level = ops.cast(ops.arange(block.shape[0], block), block.dtype)
     none = ops.full((2 * block.shape[0],), -1, block)
 
     def block_sum(values: Array) -> Array:
-        return xp.take(ops.sum_at(block, values[None, :], none.shape[0])[0, :], block)
+        return xp.take(ops.segments.sum_at(block, values[None, :], none.shape[0])[0, :], block)
 
     def block_max(values: Array) -> Array:
-        return xp.take(ops.max_at(none, block, values), block)
+        return xp.take(ops.segments.max_at(none, block, values), block)
 
     def eliminate(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         left, found, steps, _ = state
-        squares = mass * ops.dot(left, left)
+        squares = mass * ops.linalg.dot(left, left)
         total = block_sum(squares)
         share = ops.cast(xp.sqrt(squares / positive(ops, total)) * _SHARES, block.dtype)
         pivot, real = block_max(xp.where(share == block_max(share), level, -1)), _exceeds_noise(ops, total)
         row = ops.take_rows(left, pivot)
-        left = left - row * (ops.dot(left, row) / positive(ops, ops.dot(row, row)))[:, None]
+        left = left - row * (ops.linalg.dot(left, row) / positive(ops, ops.linalg.dot(row, row)))[:, None]
         return (
             left,
             found | (real & (pivot == level)),
@@ -198,10 +198,10 @@ def _independent_levels(ops: Backend, links: Links, null: Array, mass: Array) ->
 
     zero = ops.full((), 0, block)
     start = (null, xp.zeros_like(support), zero, zero == 0)
-    _, found, steps, _ = ops.loop(lambda state: state[3], eliminate, start, null.shape[1])
+    _, found, steps, _ = ops.flow.loop(lambda state: state[3], eliminate, start, null.shape[1])
 
     kept = xp.where(block_sum(ops.cast(found, null.dtype))[:, None] > 0, null[:, :_PROBES], 0.0)
-    typical = xp.sqrt(block_sum(totals * ops.dot(kept, kept)) / positive(ops, block_sum(totals)))
+    typical = xp.sqrt(block_sum(totals * ops.linalg.dot(kept, kept)) / positive(ops, block_sum(totals)))
     return found, kept / positive(ops, typical * accuracy**0.5)[:, None], steps
 
 
@@ -214,6 +214,6 @@ def _blocks(ops: Backend, links: Links, support: Array) -> Array:
         rows, columns, values = matrix.triplets
         rows, columns = ops.cast(rows, integer) + starts[i], ops.cast(columns, integer) + starts[j]
         edges.append((rows, columns, (values != 0) & xp.take(support, rows) & xp.take(support, columns)))
-    rows, columns, linked = ops.join(edges)
+    rows, columns, linked = ops.blocks.join(edges)
     graph = ops.sparse(rows, columns, ops.cast(linked, links.totals[0].dtype), (starts[-1], starts[-1]))
     return ops.cast(graph.components()[0], integer)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from anyols._absorb.levels import Components
-from anyols._backends import Array, Backend
+from anyols._array import Array, Backend
 from anyols._rows import sort_by
 
 
@@ -54,13 +54,17 @@ class References:
             }
             count = present[later].shape[0]
             level = ops.cast(ops.arange(count, present[0]), integer)
-            place = level if by_label else ops.stable_order(sort_by(ops, *(own for _, own in pairs.values())))
+            place = (
+                level
+                if by_label
+                else ops.segments.stable_order(sort_by(ops, *(own for _, own in pairs.values())))
+            )
             priority = xp.where(present[later], count - ops.cast(place, integer), -1)
             moves[later] = list[_Move]()
             for earlier, (theirs, own) in pairs.items():
                 none = ops.full((theirs.shape[0] + count,), -1, level)
-                first = (xp.take(ops.max_at(none, own, priority), own) == priority) & present[later]
-                reference = ops.max_at(none, own, xp.where(first & ~held[later], level, -1))
+                first = (xp.take(ops.segments.max_at(none, own, priority), own) == priority) & present[later]
+                reference = ops.segments.max_at(none, own, xp.where(first & ~held[later], level, -1))
                 moves[later].append(_Move(earlier, theirs, own, reference))
                 held[later] = held[later] | first
         return cls(ops, held, moves)
@@ -71,7 +75,7 @@ class References:
         for later in reversed(self.moves):
             # A move can disturb the references of other pairs, but only later ones, so this ends.
             unsettled, move = (functools.partial(f, later) for f in (self._unsettled, self._move))
-            result = self.ops.loop(unsettled, move, result, limit=values[later].shape[0])
+            result = self.ops.flow.loop(unsettled, move, result, limit=values[later].shape[0])
         return result
 
     def _unsettled(self, later: int, values: tuple[Array, ...]) -> Array:

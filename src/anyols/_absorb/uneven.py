@@ -9,10 +9,10 @@ import itertools
 from typing import Any
 
 from anyols._absorb.levels import level_sums
-from anyols._backends import Array, Backend
+from anyols._array import Array, Backend
+from anyols._array.masks import positive
 from anyols._inputs.labels import Codes
-from anyols._masks import positive
-from anyols._solver.settings import tolerances
+from anyols._linalg.settings import tolerances
 
 _UNEVEN = 1e6
 """Up to this ratio of weights, the iterations lose no digit that matters."""
@@ -57,7 +57,7 @@ def factor_effects(ops: Backend, effects: list[Codes], weights: Array, columns: 
     ids, count, root = effects[first].ids, effects[first].count, xp.sqrt(weights)
 
     def means(values: Array) -> Array:
-        return ops.sum_at(ids, values * weights, count) / totals[first]
+        return ops.segments.sum_at(ids, values * weights, count) / totals[first]
 
     def within(values: Array) -> Array:
         return (values - xp.take(means(values), ids, axis=1)) * root

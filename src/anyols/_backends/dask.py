@@ -13,8 +13,8 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
+from anyols._array.trees import merge_pairwise
 from anyols._backends.numpy.threads import serial
-from anyols._backends.trees import merge_pairwise
 
 T = TypeVar("T")
 

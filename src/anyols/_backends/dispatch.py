@@ -2,20 +2,14 @@
 
 import functools
 import importlib
-from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
+from anyols._array import Array, Backend
 from anyols._backends.forks import delaying_forks
-from anyols._backends.frames import Array
-from anyols._backends.portable import Backend
 from anyols._extras import needs_extra
-
-P = ParamSpec("P")
-R = TypeVar("R")
-Owner = TypeVar("Owner")
 
 _EXTRAS = {"numpy": "", "cupy": "cuda12", "jax": "jax"}
 _by_type: dict[type, Backend] = {}
@@ -85,19 +79,3 @@ def _choose(array: Array) -> Backend:
 @functools.cache
 def _portable(namespace: Any) -> Backend:
     return Backend(namespace)
-
-
-def compiled(function: Callable[Concatenate[Owner, P], R]) -> Callable[Concatenate[Owner, P], R]:
-    """Run `function` as one compiled program where the library can.
-
-    Its first argument has the backend as `ops`. Positional arguments are trees of arrays;
-    keyword arguments are hashable constants. If the first is `external`, as a stream is, nothing is compiled.
-    """
-
-    @functools.wraps(function)
-    def call(owner: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if getattr(owner, "external", False):
-            return function(owner, *args, **kwargs)
-        return owner.ops.run(function, owner, *args, **kwargs)
-
-    return call

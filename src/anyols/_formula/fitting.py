@@ -7,15 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anyols._array.trees import merge_pairwise
 from anyols._backends import backend_named, backend_of, is_cudf, is_dask
 from anyols._backends.forks import delaying_forks
-from anyols._backends.trees import merge_pairwise
-from anyols._chunks.chunked_rows import check_covariance, fit_source
-from anyols._chunks.dask_rows import DaskSource
-from anyols._chunks.ols_chunks import stream
-from anyols._chunks.reading import Chunk
-from anyols._covariance import Covariance
-from anyols._fitting import fit_arrays
+from anyols._fit import Fit
 from anyols._formula.deficiency import warn_of_empty_cells, warn_of_unused_baselines
 from anyols._formula.design import Design
 from anyols._formula.evaluation import Evaluator
@@ -36,10 +31,15 @@ from anyols._formula.text import check_spelling_of_column
 from anyols._formula.values import Values
 from anyols._inputs.alignment import check_indexes
 from anyols._inputs.lazy import row_chunks
+from anyols._inputs.model import Data
 from anyols._inputs.options import Options
 from anyols._inputs.weights import unwrap
-from anyols._results import Fit
-from anyols._results.model import Data
+from anyols._models.chunks import Chunk
+from anyols._models.chunks.dask_rows import DaskSource
+from anyols._models.chunks.ols_chunks import stream
+from anyols._models.chunks.streamed import check_mergeable, fit_source
+from anyols._models.driver import fit_arrays
+from anyols._vcov import Covariance
 
 _BATCH_ROWS = 2**19
 
@@ -178,7 +178,7 @@ def _fit_in_chunks(data: Any, request: Request) -> Fit:
 
 
 def _check_chunkable(recipe: Recipe, request: Request, table: Columns) -> None:
-    check_covariance(request.covariance)
+    check_mergeable(request.covariance)
     for feature, given in (("by", request.by is not None), ("Absorbing effects", recipe.parsed.effects)):
         if given:
             raise ValueError(

@@ -9,7 +9,6 @@ import pandas as pd
 
 from anyols._backends import backend_of, is_device_array
 from anyols._backends.forks import delaying_forks
-from anyols._covariance import Covariance, NeweyWest
 from anyols._formula.design import Design
 from anyols._formula.effects import effect_labels
 from anyols._formula.evaluation import Evaluator, Numbers
@@ -21,9 +20,10 @@ from anyols._formula.values import Values
 from anyols._inputs.alignment import check_indexes
 from anyols._inputs.host import column_labels, read_numbers
 from anyols._inputs.labels import Codes, host_labels
+from anyols._inputs.model import Data
 from anyols._inputs.weights import Frequency, unwrap
-from anyols._results.model import Data
 from anyols._status import InferenceWarning, warn
+from anyols._vcov import Covariance
 
 _TIMES = {"dates", "durations"}
 
@@ -143,9 +143,7 @@ class Recipe:
 
 def panel_labels(table: Columns, covariance: Covariance) -> dict[str, Any]:
     """The labels by which a covariance shows that the data is a panel, by their names."""
-    given = covariance.columns()
-    if isinstance(covariance, NeweyWest):  # times alone are those of one series
-        given.pop("time", None)
+    given = covariance.unit_columns()
     return {name_of(labels, where): labels_on_host(table, labels, where) for where, labels in given.items()}
 
 

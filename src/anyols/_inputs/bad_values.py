@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from anyols._backends import Array, Backend
-from anyols._rows import ArrayRows
+from anyols._array import Array, Backend
+from anyols._rows import DenseRows
 
 _SCAN_ELEMENTS = 2**22
 
 
 def raise_on_bad_value(
-    rows: ArrayRows,
+    rows: DenseRows,
     columns: Sequence[str] = (),
     names: tuple[str, str] = ("X", "y"),
     can_drop: bool = True,
@@ -50,7 +50,7 @@ def raise_on_bad_value(
 
 
 def _suspects(
-    rows: ArrayRows, names: tuple[str, str], offset: int
+    rows: DenseRows, names: tuple[str, str], offset: int
 ) -> Iterator[tuple[str, int, Array, Array]]:
     """For each block of each argument: its name, its first row, its values, and which are bad."""
     ops, xp = rows.ops, rows.ops.xp

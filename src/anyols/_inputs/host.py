@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,7 +29,7 @@ class LazyMatrix:
         if index[1] is not None:
             return self.read(index[1])
         shape = (*self.shape[:-2], 1, *self.shape[-2:])
-        return dataclasses.replace(self, read=lambda rows: self.read(rows)[..., None, :, :], shape=shape)
+        return replace(self, read=lambda rows: self.read(rows)[..., None, :, :], shape=shape)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self.read(slice(None)), dtype)

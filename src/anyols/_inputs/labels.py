@@ -2,23 +2,25 @@
 
 import dataclasses
 import datetime
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from anyols._backends import Array, Backend, backend_of, is_cudf, is_device_array, pytree, static
+from anyols._array import Array, Backend, pytree, static
+from anyols._backends import backend_of, is_cudf, is_device_array
 from anyols._inputs.arrays import check_same_place
 from anyols._inputs.host import column_labels, is_null
 from anyols._inputs.options import check_count
 from anyols._inputs.times import Times
-from anyols._rows import ArrayRows, renumber
+from anyols._rows import DenseRows, renumber
+from anyols._rows.indexed import IndexedRows
 
 _MOST_UNUSED_CODES = 10**6
 """Tables have an entry for every code. With this many more codes than rows, they are still small."""
 
 
 @pytree
-@dataclasses.dataclass(frozen=True, eq=False)
 class Codes:
     """Labels that are already numbered, which is how traced labels pass through `jax.jit`.
 
@@ -93,13 +95,17 @@ class Levels:
         return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)
 
 
-def regroup(ops: Backend, labels: Codes | Times, index: Array) -> Codes | Times:
+def regroup(labels: dict[str, Any], rows: IndexedRows) -> dict[str, Any]:
+    return {name: _regroup(rows.ops, own, rows.index) for name, own in labels.items()}
+
+
+def _regroup(ops: Backend, labels: Codes | Times, index: Array) -> Codes | Times:
     """The labels of the rows at `index`. `Codes` are renumbered in each group, to keep them few."""
     xp, length = ops.xp, index.shape[-1]
     ids = xp.reshape(xp.take(labels.ids, xp.reshape(xp.where(index < 0, 0, index), (-1,))), index.shape)
     if isinstance(labels, Codes) and labels.count > length:
         return Codes(renumber(ops, ids), length)
-    return dataclasses.replace(labels, ids=ids)
+    return replace(labels, ids=ids)
 
 
 def encode(labels: Any, name: str, n: int, most_codes: int = 0, compact: bool = False) -> Encoded:
@@ -140,9 +146,9 @@ def encode(labels: Any, name: str, n: int, most_codes: int = 0, compact: bool = 
             levels, ids = ops.number_sharded(values)
             return Encoded(ids, len(levels), levels, missing)
         if missing is None:
-            levels, ids = ops.unique_inverse(values)
+            levels, ids = ops.segments.unique_inverse(values)
             return Encoded(ids, levels.shape[0], levels)
-        levels, _ = ops.unique_inverse(values[~missing])
+        levels, _ = ops.segments.unique_inverse(values[~missing])
         ids = (
             xp.where(missing, 0, xp.searchsorted(levels, values))
             if levels.shape[0]
@@ -271,7 +277,7 @@ def _checked_codes(codes: Codes, name: str, n: int) -> Array:
     return ids
 
 
-def on_device(rows: ArrayRows, integers: Array, name: str) -> Array:
+def on_device(rows: DenseRows, integers: Array, name: str) -> Array:
     ops, like = rows.ops, rows.X
     with ops.eagerly():
         if is_device_array(integers):
@@ -280,7 +286,7 @@ def on_device(rows: ArrayRows, integers: Array, name: str) -> Array:
         return rows.beside(ops.asarray(integers, like, ops.widest("int", like)))
 
 
-def without_unlabelled(rows: ArrayRows, missing: Array | None, name: str) -> ArrayRows:
+def without_unlabelled(rows: DenseRows, missing: Array | None, name: str) -> DenseRows:
     """Drop the rows that lack a label, or refuse them unless their weight is zero."""
     if missing is None:
         return rows
@@ -292,7 +298,7 @@ def without_unlabelled(rows: ArrayRows, missing: Array | None, name: str) -> Arr
                 ops.full(missing.shape, 1, missing, rows.dtype) if rows.weights is None else rows.weights
             )
             weights = ops.cast(weights, rows.dtype)
-            return dataclasses.replace(rows, weights=xp.where(missing & (weights > 0), np.nan, weights))
+            return replace(rows, weights=xp.where(missing & (weights > 0), np.nan, weights))
         if rows.weights is not None:
             missing = xp.any(
                 xp.reshape(missing & ops.cast(rows.weights, xp.bool), (-1, missing.shape[0])), axis=0

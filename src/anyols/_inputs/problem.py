@@ -5,19 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyols._backends import Array, backend_of
+from anyols._array import Array
+from anyols._backends import backend_of
 from anyols._inputs.alignment import check_indexes
 from anyols._inputs.arrays import as_array, beside, columns_beside, result_type, storage_eps
 from anyols._inputs.host import whole
 from anyols._inputs.options import Options
 from anyols._inputs.weights import checked_counts, unwrap
-from anyols._rows import ArrayRows, spread
+from anyols._rows import DenseRows
+from anyols._rows.sharded import spread
 
 MOST_COLUMNS = 20_000
 
 
 class Problem(NamedTuple):
-    rows: ArrayRows
+    rows: DenseRows
     outcome_axis: bool
     """Whether y came with an axis of outcomes."""
     result_type: str
@@ -42,7 +44,7 @@ def read_problem(
     y, weights = align_weights(X, y, weights)
     if frequency:
         weights = checked_counts(weights)
-    rows = spread(ArrayRows(X, y, weights, dtype, options.missing == "drop", frequency))
+    rows = spread(DenseRows(X, y, weights, dtype, options.missing == "drop", frequency))
     return Problem(rows, outcome_axis, kind, storage_eps(X), min(storage_eps(y)))
 
 

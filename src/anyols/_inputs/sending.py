@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from anyols._backends import Array, Backend, is_device_array
+from anyols._array import Array, Backend
+from anyols._backends import is_device_array
 from anyols._inputs.arrays import float_bits, has_float64, storage_eps
 from anyols._inputs.host import LazyMatrix
 from anyols._inputs.narrowing import keeping_offsets
-from anyols._rows import ArrayRows
+from anyols._rows import DenseRows
 
 
-def needs_sending(rows: ArrayRows, target: Backend | None) -> bool:
+def needs_sending(rows: DenseRows, target: Backend | None) -> bool:
     if target is None or rows.ops is target:
         return False
     if is_device_array(rows.X):
@@ -18,7 +19,7 @@ def needs_sending(rows: ArrayRows, target: Backend | None) -> bool:
     return True
 
 
-def send(rows: ArrayRows, span: slice, target: Backend, precision: str) -> Callable[[], ArrayRows]:
+def send(rows: DenseRows, span: slice, target: Backend, precision: str) -> Callable[[], DenseRows]:
     """Start to copy a span of the rows. The result waits for them."""
 
     def start(array: Array) -> Callable[[], Array]:
@@ -33,15 +34,15 @@ def send(rows: ArrayRows, span: slice, target: Backend, precision: str) -> Calla
     X, y = start(rows.X), start(rows.y)
     weights = None if rows.weights is None else start(rows.weights)
 
-    def arrive() -> ArrayRows:
+    def arrive() -> DenseRows:
         design = X()
         dtype = target.widest("float", design) if precision == "auto" else target.xp.float32
-        return ArrayRows(design, y(), weights and weights(), dtype, rows.drop_missing, rows.frequency)
+        return DenseRows(design, y(), weights and weights(), dtype, rows.drop_missing, rows.frequency)
 
     return arrive
 
 
-def narrowed(record: Any, rows: ArrayRows) -> Any:
+def narrowed(record: Any, rows: DenseRows) -> Any:
     """A record of `result_type`, `x_eps` and `y_eps`, as they are on the device of `rows`."""
     widest = float_bits(rows.ops, rows.ops.widest("float", rows.X))
     return record._replace(

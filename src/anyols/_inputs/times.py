@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyols._backends import Array
+from anyols._array import Array
 
 _YEARS = 1500, 2200
 _FEWEST_DATES = 6

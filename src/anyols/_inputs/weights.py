@@ -4,7 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
-from anyols._backends import Array, backend_of
+from anyols._array import Array
+from anyols._backends import backend_of
 
 MOST_OBSERVATIONS = 9e18
 """Just short of what a 64-bit integer can count."""

@@ -1,27 +1,20 @@
-"""Sources of rows. The solver and the estimators see data only through `Rows.sweep`."""
+"""Rows that a pass can go over. Dense rows hold the arrays, and the other kinds wrap them or one another."""
 
-from anyols._rows.batches import amend, as_outcomes, at_positions, in_parts, spans_of
-from anyols._rows.groups import Partition, partition, slot_of_each_row
-from anyols._rows.memory import ArrayRows
+from anyols._rows.base import Rows, Source
+from anyols._rows.batches import at_positions, in_parts, refit
+from anyols._rows.dense import DenseRows
+from anyols._rows.groups import partition
 from anyols._rows.ordering import renumber, sort_by, take_last
-from anyols._rows.sharded import refuse_shards, spread
-from anyols._rows.source import Block, Rows
 
 __all__ = [
-    "ArrayRows",
-    "Block",
-    "Partition",
+    "DenseRows",
     "Rows",
-    "amend",
-    "as_outcomes",
+    "Source",
     "at_positions",
     "in_parts",
     "partition",
-    "refuse_shards",
+    "refit",
     "renumber",
-    "slot_of_each_row",
     "sort_by",
-    "spans_of",
-    "spread",
     "take_last",
 ]

@@ -4,39 +4,43 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from anyols._backends import Array, Backend, map_leaves
-from anyols._backends.portable import blocks
-from anyols._rows.memory import ArrayRows
+from anyols._array import Array, Backend, map_leaves
+from anyols._array.blocks import spans
+from anyols._kernels.projected import ProjectedGram
+from anyols._rows.dense import DenseRows
 
 T = TypeVar("T")
 
 
-def in_parts(work: Callable[[ArrayRows], T], rows: ArrayRows, budget: int = 0) -> T:
+def in_parts(work: Callable[[DenseRows], T], rows: DenseRows, budget: int = 0) -> T:
     """`work(rows)`, in parts that bound memory and keep a hard problem's extra passes to its neighbours."""
-    ops = rows.ops
     if rows.X.ndim == 2 or rows.traced:
         return work(rows)
-    budget = budget or ops.batch_bytes(rows.work_bytes, rows.X)
-    axis, spans = spans_of(rows.batch, rows.work_bytes, budget)
-    if len(spans) == 1:
+    blocks, (n, p), k = rows.ops.blocks, rows.X.shape[-2:], rows.y.shape[-1]
+    # A solve goes through a copy of the rows, unless kernels read them in place, and a few q × q matrices.
+    copied = n if rows.kernel_bytes(ProjectedGram) is None else 0
+    total = 8 * math.prod(rows.batch) * (copied + 4 * p + 4) * (p + k + 2)
+    budget = budget or blocks.batch_bytes(total, rows.X)
+    axis, slices = spans_of(rows.batch, total, budget)
+    if len(slices) == 1:
         return work(rows)
-    parts = ops.each(lambda span: in_parts(work, rows.part(axis, span), budget), spans)
-    return ops.join(list(parts), axis)
+    parts = blocks.each(lambda span: in_parts(work, _part(rows, axis, span), budget), slices)
+    return blocks.join(list(parts), axis)
+
+
+def _part(rows: DenseRows, axis: int, span: slice) -> DenseRows:
+    def cut(array: Array) -> Array:
+        return array if array.shape[axis] == 1 else array[..., :, :][(*[slice(None)] * axis, span, ...)]
+
+    shared = rows.weights is None or rows.weights.ndim == 1
+    return rows.changed(X=cut(rows.X), y=cut(rows.y), weights=rows.weights if shared else cut(rows.weights))
 
 
 def spans_of(batch: tuple[int, ...], total: int, budget: int) -> tuple[int, list[slice]]:
     """The longest axis of a batch of `total` bytes, and slices of it of about `budget` each."""
     axis = batch.index(max(batch))
     step = max(1, batch[axis] * budget // total)
-    return axis, [slice(start, start + size) for start, size in blocks(batch[axis], step)]
-
-
-def as_outcomes(ops: Backend, results: T, axis: int, inner: int) -> T:
-    """Undo `by_outcome`: batch axis `axis` replaces the single outcome that follows `inner` more axes."""
-    xp = ops.xp
-    return map_leaves(
-        lambda part: xp.moveaxis(xp.squeeze(part, axis + inner + 1), axis, axis + inner), results
-    )
+    return axis, [slice(start, start + size) for start, size in spans(batch[axis], step)]
 
 
 def at_positions(ops: Backend, compute: Callable[[Array], T], positions: Array, values: int) -> T:
@@ -48,22 +52,24 @@ def at_positions(ops: Backend, compute: Callable[[Array], T], positions: Array, 
             lambda a: xp.moveaxis(a, 0, -1), compute(ops.slice_rows(positions, start, size, -1))
         )
 
-    size = max(1, ops.batch_bytes(8 * count * values, positions) // (16 * values))
-    return map_leaves(lambda a: xp.moveaxis(a, -1, 0), ops.map_blocks(step, count, size))
+    size = max(1, ops.blocks.batch_bytes(8 * count * values, positions) // (16 * values))
+    return map_leaves(lambda a: xp.moveaxis(a, -1, 0), ops.blocks.map(step, count, size))
 
 
-def amend(ops: Backend, results: T, doubtful: Array, compute: Callable[[Array], T]) -> T:
-    """`results`, with `compute(positions)` in place of the doubtful ones along the first axis."""
+def refit(ops: Backend, results: T, needs_refit: Array, compute: Callable[[Array], T]) -> T:
+    """`results`, with `compute(positions)` in place of those that need it, along the first axis."""
     xp = ops.xp
-    if ops.is_traced(doubtful):
-        return ops.when(doubtful, lambda: compute(ops.arange(doubtful.shape[0], doubtful)), results)
-    (positions,) = xp.nonzero(doubtful)
+    if ops.is_traced(needs_refit):
+        return ops.flow.when(
+            needs_refit, lambda: compute(ops.arange(needs_refit.shape[0], needs_refit)), results
+        )
+    (positions,) = xp.nonzero(needs_refit)
     count = positions.shape[0]
     if count == 0:
         return results
     # Repeating a few positions keeps the number of distinct shapes small.
-    padded = max(count, math.ceil(ops.size_ratio ** math.ceil(math.log(count, ops.size_ratio))))
+    padded = max(count, math.ceil(ops.blocks.size_ratio ** math.ceil(math.log(count, ops.blocks.size_ratio))))
     redone = compute(xp.take(positions, ops.arange(padded, positions) % count))
-    place = xp.cumulative_sum(ops.cast(doubtful, positions.dtype)) - 1
-    place = xp.where(doubtful, place, 0)
-    return ops.select(doubtful, map_leaves(lambda a: xp.take(a, place, axis=0), redone), results)
+    place = xp.cumulative_sum(ops.cast(needs_refit, positions.dtype)) - 1
+    place = xp.where(needs_refit, place, 0)
+    return ops.flow.select(needs_refit, map_leaves(lambda a: xp.take(a, place, axis=0), redone), results)

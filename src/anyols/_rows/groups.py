@@ -1,11 +1,14 @@
 """Ragged groups of rows as a few rectangular batches, each padded only to its own longest group."""
 
 import math
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from anyols._backends import Array, Backend, map_leaves
+from anyols._array import Array, Backend, map_leaves
+from anyols._rows.base import Rows
+from anyols._rows.indexed import IndexedRows
 
 T = TypeVar("T")
 
@@ -57,7 +60,7 @@ def slot_of_each_row(ops: Backend, indexes: list[Array], n: int) -> Array:
     """Where each of n rows is in the padded `indexes`, laid end to end."""
     xp = ops.xp
     rows = xp.concat([xp.reshape(index, (-1,)) for index in indexes])
-    return ops.stable_order(xp.where(rows < 0, n, rows))[:n]
+    return ops.segments.stable_order(xp.where(rows < 0, n, rows))[:n]
 
 
 def _joined(ops: Backend, parts: list[T], order: Array, axis: int) -> T:
@@ -72,9 +75,9 @@ def partition(ops: Backend, ids: Array, count: int, row_values: int, group_value
         order, edges = _sorted(ops, ids, count)
     bounds = ops.to_host(edges).astype(np.int64)
     sizes = np.diff(bounds)
-    classes = np.ceil(np.log(np.maximum(sizes, 1)) / math.log(ops.size_ratio)).astype(np.int16)
+    classes = np.ceil(np.log(np.maximum(sizes, 1)) / math.log(ops.blocks.size_ratio)).astype(np.int16)
     by_class = np.argsort(classes, kind="stable")
-    budget = ops.batch_bytes(8 * (ids.shape[0] * row_values + count * group_values), ids) // 8
+    budget = ops.blocks.batch_bytes(8 * (ids.shape[0] * row_values + count * group_values), ids) // 8
     batches = []
     for members in np.split(by_class, np.flatnonzero(np.diff(classes[by_class])) + 1):
         length = max(1, int(sizes[members].max()))
@@ -85,7 +88,7 @@ def partition(ops: Backend, ids: Array, count: int, row_values: int, group_value
 
 def _sorted(ops: Backend, ids: Array, count: int) -> tuple[Array, Array]:
     """Row positions sorted by group, and the edges of the groups among them."""
-    xp, order = ops.xp, ops.stable_order(ids)
+    xp, order = ops.xp, ops.segments.stable_order(ids)
     return order, xp.searchsorted(xp.take(ids, order), ops.cast(ops.arange(count + 1, ids), ids.dtype))
 
 
@@ -99,3 +102,26 @@ def _masks(ops: Backend, ids: Array, count: int) -> Partition:
         )
     order, edges = _sorted(ops, ids, count)
     return Partition(ops, order, edges[:-1], edges[1:] - edges[:-1], [Batch(np.arange(count), n)])
+
+
+def by_group(
+    work: Callable[[IndexedRows, Any], T],
+    rows: Rows,
+    ids: Array,
+    count: int,
+    fit: Any = None,
+    per_row: bool = False,
+) -> T:
+    """`work(rows, fit)` with the groups as a last batch axis, which results that are `per_row` fold away."""
+    rows = rows.gathered("by")
+    ops, axis, p, k = rows.ops, len(rows.batch), rows.stored.X.shape[-1], rows.stored.y.shape[-1]
+    width = math.prod(rows.batch) * (p + k + 2)
+    layout = partition(ops, ids, count, width, 4 * p * width)
+
+    def one(batch: Batch) -> T:
+        index = layout.rows(batch)
+        some = map_leaves(lambda a: ops.xp.take(a, ops.asarray(batch.groups, index), axis=axis), fit)
+        return work(IndexedRows.of(rows, index), some)
+
+    parts = list(ops.blocks.each(one, layout.batches))
+    return layout.join_rows(parts, axis) if per_row else layout.join(parts, axis)

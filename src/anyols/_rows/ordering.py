@@ -2,7 +2,7 @@
 
 import math
 
-from anyols._backends import Array, Backend
+from anyols._array import Array, Backend
 
 
 def take_last(ops: Backend, values: Array, index: Array) -> Array:
@@ -23,12 +23,14 @@ def renumber(ops: Backend, *keys: Array) -> Array:
     order = sort_by(ops, *keys)
     changes = [(ordered := take_last(ops, key, order))[..., 1:] != ordered[..., :-1] for key in keys]
     steps = ops.cast(xp.any(xp.stack(changes), axis=0), order.dtype)
-    return take_last(ops, xp.cumulative_sum(steps, axis=-1, include_initial=True), ops.stable_order(order))
+    return take_last(
+        ops, xp.cumulative_sum(steps, axis=-1, include_initial=True), ops.segments.stable_order(order)
+    )
 
 
 def sort_by(ops: Backend, *keys: Array) -> Array:
     """The stable order by the first of `keys`, then by the next."""
-    order = ops.stable_order(keys[-1])
+    order = ops.segments.stable_order(keys[-1])
     for key in reversed(keys[:-1]):
-        order = take_last(ops, order, ops.stable_order(take_last(ops, key, order)))
+        order = take_last(ops, order, ops.segments.stable_order(take_last(ops, key, order)))
     return order

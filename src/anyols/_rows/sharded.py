@@ -1,71 +1,69 @@
-"""Rows spread over the devices of a mesh. Only the results of a step leave a device."""
+"""Rows spread over the devices of a mesh. Each device goes over its own, and only results leave it."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
-from anyols._backends import Array, Shards, pytree, static
-from anyols._masks import positive
-from anyols._rows.memory import ArrayRows
+from anyols._array import Array, map_leaves, pytree, static
+from anyols._array.gram import Shift
+from anyols._array.masks import positive
+from anyols._array.shards import Shards
+from anyols._kernels import Pass, SumByLabel
+from anyols._rows.dense import DenseRows
 
 T = TypeVar("T")
 
 
 @pytree
-@dataclasses.dataclass(frozen=True)
-class ShardedRows(ArrayRows):
+class ShardedRows(DenseRows):
     shards: Shards = static(default=None)
+    on_one_device = False
 
-    @property
-    def whole(self) -> bool:
-        return False
+    def reduce(self, job: Pass, labels: Array | None = None) -> Any:
+        return self._on_each(lambda rows, ids, job: rows.reduce(job, ids), job.merger(self.ops), labels, job)
+
+    def sum_by(self, job: SumByLabel, labels: Array) -> Array:
+        return self._on_each(lambda rows, ids, job: rows.sum_by(job, ids), None, labels, job)
+
+    def map(self, step: Callable[..., T], *arguments: Any, outputs: int = 0) -> T:
+        def mine(matrices: Any, weights: Any, shared: Any) -> T:
+            return self._local(matrices, weights).map(step, *shared, outputs=outputs)
+
+        return self.shards.map(mine, (self.X, self.y), self.weights, arguments)
+
+    def guess_means(self) -> Shift:
+        def weighted(rows: DenseRows, *_: Any) -> tuple[Shift, Array]:
+            means, weight = rows.sample_means()
+            return map_leaves(lambda mean: mean * weight, means), weight
+
+        sums, weight = self._on_each(weighted, None, None, None)
+        return map_leaves(lambda total: total / positive(self.ops, weight), sums)
 
     def beside(self, vector: Array) -> Array:
         return self.shards.place(vector, -1, self.X)
 
-    def means(self) -> tuple[Array, Array, Array]:
-        ops = self.ops
-
-        def weighted(rows: ArrayRows, _: None) -> tuple[Array, Array, Array]:
-            x, y, weight = rows.means()
-            return x * weight, y * weight, weight
-
-        x, y, weight = self.add_up(weighted, None)
-        return x / positive(ops, weight), y / positive(ops, weight), weight
-
-    def sweep(self, step: Callable[..., T], *arguments: Any, merge: Any = None, **hints: Any) -> T:
-        def mine(matrices: Any, vectors: Any, shared: Any) -> T:
-            return self._local(matrices, vectors).sweep(step, *shared, merge=merge, **hints)
-
-        return self.shards.reduce(mine, merge, (self.X, self.y), (self.weights,), arguments)
-
-    def map(self, step: Callable[..., T], *arguments: Any, outputs: int = 0) -> T:
-        def mine(matrices: Any, vectors: Any, shared: Any) -> T:
-            return self._local(matrices, vectors).map(step, *shared, outputs=outputs)
-
-        return self.shards.map(mine, (self.X, self.y), (self.weights,), arguments)
-
-    def add_up(self, function: Callable[..., T], labels: Any, *arguments: Any) -> T:
-        def mine(matrices: Any, vectors: Any, shared: Any) -> T:
-            return function(self._local(matrices, vectors), vectors[1], *shared)
-
-        return self.shards.reduce(mine, None, (self.X, self.y), (self.weights, labels), arguments)
-
-    def readable(self) -> Iterator[tuple[int, ArrayRows]]:
+    def readable(self) -> Iterator[tuple[int, DenseRows]]:
         if not self.traced:
-            for first, matrices, vectors in self.shards.local((self.X, self.y), (self.weights,)):
-                yield first, self._local(matrices, vectors)
+            for first, matrices, weights in self.shards.local((self.X, self.y), self.weights):
+                yield first, self._local(matrices, weights)
 
-    def gathered(self, feature: str) -> ArrayRows:
+    def gathered(self, feature: str) -> DenseRows:
         if self.shards.known:
             refuse_shards(feature)
-        return self._local((self.X, self.y), (self.weights,))
+        return self._local((self.X, self.y), self.weights)
 
-    def _local(self, matrices: Any, vectors: Any) -> ArrayRows:
-        return ArrayRows(matrices[0], matrices[1], vectors[0], self.dtype, self.drop_missing, self.frequency)
+    def _on_each(self, work: Callable[..., T], merge: Any, labels: Array | None, job: Pass | None) -> T:
+        def mine(matrices: Any, vectors: Any, job: Pass | None) -> T:
+            weights, ids = vectors
+            return work(self._local(matrices, weights), ids, job)
+
+        return self.shards.reduce(mine, merge, (self.X, self.y), (self.weights, labels), job)
+
+    def _local(self, matrices: tuple[Array, Array], weights: Array | None) -> DenseRows:
+        X, y = matrices
+        return DenseRows(X, y, weights, self.dtype, self.drop_missing, self.frequency)
 
 
-def spread(rows: ArrayRows) -> ArrayRows:
+def spread(rows: DenseRows) -> DenseRows:
     """`rows`, as `ShardedRows` if X is sharded."""
     ops, X = rows.ops, rows.X
     shards = ops.shards(X, -2)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from anyols._array import Array
 from anyols._backends.cupy.staged import Staged
-from anyols._backends.frames import Array
 
 Stage = Callable[[list[Array]], tuple[list[Array], Hashable]]
 """From arrays to arrays, and the structure that they belong in."""

@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from anyols._backends.frames import Array
+from anyols._array import Array
 
 _THREADS = 2**17
 _SHORT = 64

@@ -6,8 +6,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import cupy
 
-from anyols._backends.cuda import cards
 from anyols._backends.cupy import MAJOR_VERSION
+from anyols._kernels.cuda import cards, launch
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -48,3 +48,17 @@ def falls_back(function: Callable[P, R]) -> Callable[P, R]:
         return function(*arguments, **options)
 
     return call
+
+
+def current_device() -> launch.Device:
+    return _device(cupy.cuda.runtime.getDevice())
+
+
+@functools.cache
+def _device(index: int) -> launch.Device:
+    return launch.Device(cupy, _kernel, cupy.cuda.Device(index).attributes["MultiProcessorCount"])
+
+
+@functools.cache
+def _kernel(source: str, name: str) -> Any:
+    return cupy.RawKernel(source, name, options=("-std=c++17",))

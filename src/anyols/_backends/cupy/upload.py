@@ -11,15 +11,15 @@ import cupy
 import cupyx
 import numpy as np
 
-from anyols._backends.frames import Array
-from anyols._backends.portable import blocks
+from anyols._array import Array
+from anyols._array.blocks import spans
 
 _SLICE_BYTES = 2**23
 _MOST_THREADS = 16
 _mine = threading.local()
 
 
-def start(host: np.ndarray | Sequence[np.ndarray], dtype: np.dtype) -> Callable[[], Array]:
+def start_upload(host: np.ndarray | Sequence[np.ndarray], dtype: np.dtype) -> Callable[[], Array]:
     """`Backend.upload`. Data that is stored by columns stays so, since transposing on the host is slow."""
     if not isinstance(host, np.ndarray):
         target = cupy.empty((len(host), len(host[0])), dtype)
@@ -52,7 +52,7 @@ def _slices(host: np.ndarray, target: Array) -> Iterator[tuple[np.ndarray, Array
         for j, row in enumerate(host):
             yield from _slices(row, target[j])
     else:
-        for first, size in blocks(len(host), _SLICE_BYTES // row_bytes):
+        for first, size in spans(len(host), _SLICE_BYTES // row_bytes):
             yield host[first : first + size], target[first : first + size]
 
 

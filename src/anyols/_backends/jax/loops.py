@@ -7,20 +7,44 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from anyols._backends.frames import Array
-from anyols._backends.trees import add, map_leaves
+from anyols._array import Array, map_leaves
+from anyols._array.blocks import Blocks, BlockStep
+from anyols._array.trees import add
+from anyols._backends.jax.platforms import platform_of
 
 T = TypeVar("T")
 
 
-def anchored(body: Callable[[T], T], turn: Array, state: T) -> T:
-    """`body(state)`, tied to the `turn` of its loop.
+_CPU_BLOCK_BYTES = 2**21  # a block and its copies stay in cache
 
-    XLA moves what does not depend on the turn out of a loop, and then runs it even if the loop never does.
-    """
-    program, shapes = jax.make_jaxpr(lambda: body(state), return_shape=True)()
-    _, captured = lax.optimization_barrier((turn, program.consts))
-    return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(program.jaxpr, captured))
+
+class LoopedBlocks(Blocks):
+    size_ratio = 3.0  # each shape is compiled
+
+    def favoured_length(self, length: int) -> int:
+        return max(64, 1 << (length - 1).bit_length())
+
+    def block_bytes(self, total: int, like: Array) -> int:
+        return _CPU_BLOCK_BYTES if platform_of(like) == "cpu" else super().block_bytes(total, like)
+
+    def batch_bytes(self, total: int, like: Array) -> int:
+        return 8 * _CPU_BLOCK_BYTES if platform_of(like) == "cpu" else super().batch_bytes(total, like)
+
+    def reduce(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
+        if rows <= size:
+            return step(0, rows)
+        starts, last = block_starts(rows, size)
+        if merge is None:
+            return compensated_sum(lambda start: step(start, size), starts, step(last, rows - last))
+        return merge(merge_stack(merge, lax.map(lambda s: step(s, size), starts)), step(last, rows - last))
+
+    def map(self, step: BlockStep[T], rows: int, size: int) -> T:
+        if rows <= size:
+            return step(0, rows)
+        starts, last = block_starts(rows, size)
+        stacked = lax.map(lambda start: step(start, size), starts)
+        head = map_leaves(lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], last), stacked)
+        return self.join([head, step(last, rows - last)])
 
 
 def block_starts(rows: int, size: int) -> tuple[Array, int]:

@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 from jax.experimental import multihost_utils
 
-from anyols._backends.frames import Array
+from anyols._array import Array
+from anyols._array.trees import flatten, unflatten
 from anyols._backends.jax.loops import merge_stack
-from anyols._backends.trees import flatten, unflatten
 
 T = TypeVar("T")
 

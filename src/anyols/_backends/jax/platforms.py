@@ -1,11 +1,12 @@
 """Where work will run. A machine with a GPU also has arrays on its CPU."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 
-from anyols._backends.frames import Array
+from anyols._array import Array
 
 
 def default_platform() -> str:
@@ -29,3 +30,10 @@ def on_platform_of(array: Array) -> contextlib.AbstractContextManager[Any]:
     if platform == default_platform():
         return contextlib.nullcontext()
     return jax.default_device(jax.local_devices(backend=platform)[0])
+
+
+@contextlib.contextmanager
+def full_precision(like: Array) -> Iterator[None]:
+    """On the platform of `like`. By default, float32 products run in TF32 on GPUs and in bfloat16 on TPUs."""
+    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"), on_platform_of(like):
+        yield

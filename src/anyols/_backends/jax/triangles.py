@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from anyols._backends.frames import Array
+from anyols._array import Array
+from anyols._array.linalg import Linalg
 
 _PIECE_WORK = 2**15
 
@@ -51,7 +52,17 @@ def _cholesky_change(inverse: Array, tangent: Array) -> Array:
     return jnp.matmul(-inverse, (jnp.triu(inner) + jnp.triu(inner, 1)) / 2, precision="highest")
 
 
-invert_triangle = _in_pieces(_invert, lambda inverse, tangent: -_product(inverse, jnp.triu(tangent), inverse))
-inverse_cholesky = _in_pieces(
+_invert_triangle = _in_pieces(
+    _invert, lambda inverse, tangent: -_product(inverse, jnp.triu(tangent), inverse)
+)
+_inverse_cholesky = _in_pieces(
     lambda gram: _invert(lax.linalg.cholesky(gram, symmetrize_input=False).mT), _cholesky_change
 )
+
+
+class JaxLinalg(Linalg):
+    def inverse_cholesky(self, gram: Array) -> Array:
+        return _inverse_cholesky(gram)
+
+    def invert_triangle(self, upper: Array) -> Array:
+        return _invert_triangle(upper)

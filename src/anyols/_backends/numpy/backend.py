@@ -6,36 +6,52 @@ import math
 import operator
 import os
 import types
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-import scipy
-from scipy import special
-from scipy.linalg import lapack
 
-from anyols._backends.frames import Array
-from anyols._backends.numpy import small
-from anyols._backends.numpy.labels import LabelOperations
-from anyols._backends.numpy.products import BlockProducts
-from anyols._backends.numpy.threads import parallel_map, quiet_blas, threaded_blas
-from anyols._backends.portable import BlockStep, blocks
-from anyols._backends.trees import add, map_leaves, merge_pairwise
+from anyols._array import Array, Backend
+from anyols._array.backend import Kernel
+from anyols._array.sparse import Sparse
+from anyols._backends.numpy.blocks import BLOCK_BYTES, ThreadedBlocks
+from anyols._backends.numpy.columns import NumPyColumns
+from anyols._backends.numpy.gram import FEW_OUTCOMES, gram_of_block
+from anyols._backends.numpy.linalg import NumPyLinalg
+from anyols._backends.numpy.segments import NumPySegments
+from anyols._backends.numpy.sparse import CompressedRows
+from anyols._backends.numpy.tails import SciPyTails
+from anyols._backends.numpy.threads import quiet_blas, threaded_blas
+from anyols._kernels.gram import Gram
 
-T = TypeVar("T")
-
-_BLOCK_BYTES = 2**22
 _WIDEST = {"float": np.dtype("float64"), "int": np.dtype("int64")}
-_RUN = 16
-_WIDE = 500
+_WIDE = 500  # from about here, factoring takes longer than a pass over 16 rows for each column and core
 _ROWS_PER_COLUMN = 16 * (os.cpu_count() or 1)
 _SERIAL_COLUMNS = 24  # up to here, BLAS does not wake its threads for a square matrix
 _SERIAL_WORK = 2**17  # nor for a product of this many multiplications
-_FEW_ELEMENTS = 2**15
-_OLD_SCIPY = scipy.__version__.startswith("1.16.")
 
 
-class NumPyBackend(BlockProducts, LabelOperations):
+class NumPyBackend(Backend):
+    blocks_type = ThreadedBlocks
+    columns_type = NumPyColumns
+    segments_type = NumPySegments
+    linalg_type = NumPyLinalg
+    tails_type = SciPyTails
+
+    def kernel(self, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
+        return (
+            Kernel(functools.partial(gram_of_block, self))
+            if kind is Gram and y.shape[-1] <= FEW_OUTCOMES
+            else None
+        )
+
+    def sparse(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
+        return CompressedRows.of(self.segments, rows, columns, values, shape)
+
+    def take_rows(self, array: Array, index: Array) -> Array:
+        # take is the faster, but would first copy the whole of any other layout.
+        contiguous = isinstance(array, np.ndarray) and array.flags.c_contiguous
+        return array.take(index, axis=-2) if contiguous else array[..., index, :]
+
     def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
         shape: tuple[int, ...] = getattr(like, "shape", ())
         size = math.prod(shape)
@@ -43,7 +59,7 @@ class NumPyBackend(BlockProducts, LabelOperations):
             return super().scope(like)
         # Beside a short pass, factoring a wide matrix is worth BLAS's own threads.
         wide = shape[-1] > max(_WIDE, shape[-2] // _ROWS_PER_COLUMN)
-        tall, triangle = 8 * size > _BLOCK_BYTES // 2, shape[-2] == shape[-1] > _SERIAL_COLUMNS
+        tall, triangle = 8 * size > BLOCK_BYTES // 2, shape[-2] == shape[-1] > _SERIAL_COLUMNS
         if (tall or triangle) and not wide:
             return quiet_blas()
         return threaded_blas() if size * shape[-1] > _SERIAL_WORK else super().scope(like)
@@ -76,130 +92,6 @@ class NumPyBackend(BlockProducts, LabelOperations):
 
     def may_hold(self, condition: Array) -> bool:
         return bool(np.count_nonzero(condition) if condition.ndim else condition)
-
-    def block_bytes(self, total: int, like: Array) -> int:
-        # Each call on a block hands the interpreter lock over, so smaller blocks lose more than cache gains.
-        return max(_BLOCK_BYTES // 4, min(_BLOCK_BYTES, total // 3))
-
-    def batch_bytes(self, total: int, like: Array) -> int:
-        return max(_BLOCK_BYTES // 2, min(4 * _BLOCK_BYTES, total // 8))
-
-    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-        with parallel_map(_workers(len(items))) as apply:
-            yield from apply(function, items)
-
-    def together(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        with parallel_map(len(items)) as apply:
-            return list(apply(function, items))
-
-    def reduce_blocks(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
-        if rows <= size:
-            return step(0, rows)
-        combine = merge or add
-        spans = list(blocks(rows, size))
-        # The grouping depends on the data alone, so the result does not depend on the number of threads.
-        group = max(1, min(8, len(spans) // 32))
-
-        def task(first: int) -> T:
-            return merge_pairwise(combine, (step(*span) for span in spans[first : first + group]))
-
-        with parallel_map(_workers(len(spans))) as apply:
-            return merge_pairwise(combine, apply(task, range(0, len(spans), group)))
-
-    def map_blocks(self, step: BlockStep[T], rows: int, size: int) -> T:
-        if rows <= size:
-            return step(0, rows)
-        # Each thread writes its own block: joining them afterwards would take a second copy, on one thread.
-        out = map_leaves(lambda part: np.empty((*part.shape[:-1], rows), part.dtype), first := step(0, size))
-
-        def store(span: tuple[int, int]) -> None:
-            values = step(*span) if span[0] else first
-            map_leaves(lambda whole, part: np.copyto(whole[..., span[0] : sum(span)], part), out, values)
-
-        list(self.each(store, list(blocks(rows, size))))
-        return out
-
-    def row_flaws(self, block: Array) -> tuple[Array, Array]:
-        # Reducing along a short axis is slow: a product finds the few rows that need a look.
-        suspect = np.nonzero(~np.isfinite(block @ np.ones(block.shape[-1], block.dtype)))
-        nan, infinite = np.zeros((2, *block.shape[:-1]), bool)
-        nan[suspect], infinite[suspect] = super().row_flaws(block[suspect])
-        return nan, infinite
-
-    def running_sum(self, a: Array) -> Array:
-        # cumsum waits for each addition and holds the interpreter lock. Short runs are a matrix product.
-        *lead, length = a.shape
-        runs = -(-length // _RUN)
-        if a.size < _FEW_ELEMENTS or runs < 2:
-            return np.cumsum(a, axis=-1)
-        padded = np.empty((*lead, runs * _RUN), a.dtype)
-        padded[..., :length], padded[..., length:] = a, 0
-        flat = padded.reshape(-1, _RUN)
-        totals = np.dot(flat, np.ones(_RUN, a.dtype)).reshape(*lead, runs)
-        padded[..., _RUN::_RUN] += np.cumsum(totals[..., :-1], axis=-1)
-        return np.dot(flat, np.tri(_RUN, dtype=a.dtype).T).reshape(padded.shape)[..., :length]
-
-    def dot(self, a: Array, b: Array) -> Array:
-        return np.vecdot(a, b)
-
-    def column_dot(self, a: Array, b: Array) -> Array:
-        return np.einsum("ij,ij->j", a, b)
-
-    def factor(self, gram: Array) -> tuple[Array, Array]:
-        return small.factor(gram) if gram.ndim > 2 and small.suits(gram) else super().factor(gram)
-
-    def invert_triangle(self, upper: Array) -> Array:
-        return small.invert_triangle(upper) if small.suits(upper) else super().invert_triangle(upper)
-
-    def inverse_cholesky(self, gram: Array) -> Array:
-        if gram.ndim > 2:
-            q, problems = gram.shape[-1], math.prod(gram.shape[:-2])
-            if problems == 1:
-                return self.inverse_cholesky(gram.reshape(q, q)).reshape(gram.shape)
-            if not small.suits(gram):
-                return super().inverse_cholesky(gram)
-            return small.batch_first(small.inverse_cholesky(small.batch_last(gram)), gram)
-        single = gram.dtype == np.float32
-        potrf, trtri = (lapack.spotrf, lapack.strtri) if single else (lapack.dpotrf, lapack.dtrtri)
-        upper, failed = potrf(gram.T)
-        return np.full_like(gram, np.nan) if failed else trtri(upper, overwrite_c=True)[0]
-
-    def norm(self, a: Array) -> Array:
-        squares = np.vecdot(a, a)
-        unsafe = np.count_nonzero(np.abs(np.log(squares)) > (60 if a.itemsize == 4 else 600))
-        return super().norm(a) if unsafe else np.sqrt(squares)
-
-    def t_critical(self, level: float, df: Array) -> Array:
-        return -special.stdtrit(df, (1 - level) / 2).astype(df.dtype)
-
-    def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
-        dtype = log_f.dtype
-        log_f, df1, df2 = np.broadcast_arrays(np.asarray(log_f, float), df1, df2)
-        tail = np.asarray(np.log(_f_tail(df1, df2, np.exp(log_f))))
-        # SciPy is faster, but it underflows, and does not take an infinite df2.
-        hard = ((tail < -600) | np.isinf(df2)) & ~np.isnan(log_f)
-        if hard.any():
-            tail[hard] = super().log_f_tail(*(np.asarray(a[hard], float) for a in (log_f, df1, df2)))
-        return tail.astype(dtype, copy=False)
-
-
-def _f_tail(df1: Array, df2: Array, f: Array) -> Array:
-    tail = np.asarray(special.fdtrc(df1, df2, f))
-    if _OLD_SCIPY:  # it forms 1 / (1 + ratio), in which a small ratio loses its digits
-        ratio = df1 * f / df2
-        near = (ratio < 1e-3) & ~np.isnan(tail)
-        tail[near] = special.betaincc(df1[near] / 2, df2[near] / 2, ratio[near] / (1 + ratio[near]))
-    return tail
-
-
-def _workers(tasks: int) -> int:
-    """How many tasks of a block each can run at once, with extra memory under a tenth of the input."""
-    return max(min(tasks // 2, 4), tasks // 32)
-
-
-# Once a large array has been freed, glibc keeps smaller ones on its heap. Until then it would return
-# every block's temporaries to the system and fault them in again, which doubles the time of a pass.
-np.empty(7 * _BLOCK_BYTES, np.uint8)
 
 
 def _lean_namespace() -> Any:

@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from anyols._backends.frames import Array
+from anyols._array import Array
+from anyols._array.segments import Segments
+from anyols._array.sparse import Sparse
 from anyols._backends.numpy.threads import parallel_map
-from anyols._backends.portable import Backend
-from anyols._backends.sparse import Sparse
 
 _BAND_ENTRIES = 2**16
 _MOST_BANDS = 16
@@ -24,13 +24,15 @@ class CompressedRows(Sparse):
     bands: list[tuple[slice, Any, Any]]
 
     @classmethod
-    def of(cls, ops: Backend, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
+    def of(
+        cls, segments: Segments, rows: Array, columns: Array, values: Array, shape: tuple[int, int]
+    ) -> Sparse:
         index = np.int32 if max(len(rows), *shape) < 2**31 else np.int64
         matrix = sparse.csr_array(
             (values, (rows.astype(index, copy=False), columns.astype(index, copy=False))), shape
         )
         matrix.eliminate_zeros()
-        return cls(ops, matrix, shape, _bands(matrix))
+        return cls(segments, matrix, shape, _bands(matrix))
 
     @property
     def triplets(self) -> tuple[Array, Array, Array]:

@@ -11,15 +11,60 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from anyols._backends.frames import Array
-from anyols._backends.portable import Backend
+from anyols._array import Array, Backend, map_leaves
+from anyols._array.flow import Flow
+from anyols._array.linalg import Linalg
+from anyols._array.segments import Segments
+from anyols._array.trees import flatten, unflatten
 from anyols._backends.torch.precision import full_precision
-from anyols._backends.trees import flatten, map_leaves, unflatten
 
 T = TypeVar("T")
 
 
+class Autograd(Flow):
+    def stop_gradient(self, tree: T) -> T:
+        tensors, structure = flatten(tree, torch.Tensor)
+        return (
+            unflatten(structure, map(torch.Tensor.detach, tensors))
+            if any(map(self.ops.tracks, tensors))
+            else tree
+        )
+
+    def differentiable(self, result: T, inputs: Any, formula: Callable[[Any, T], T]) -> T:
+        if not any(map(self.ops.tracks, flatten(inputs, torch.Tensor)[0])):
+            return result
+
+        def grafted(value: Array, varied: Array) -> Array:
+            """`value` plus a zero that has the derivatives of `varied`."""
+            if not self.ops.tracks(varied):
+                return value
+            return value + torch.where(torch.isfinite(varied), varied - varied.detach(), 0.0)
+
+        return map_leaves(grafted, result, formula(inputs, result))
+
+
+class TorchSegments(Segments):
+    def add_at(self, table: Array, ids: Array, values: Array) -> Array:
+        return table.index_add_(1, ids, values)
+
+    def max_at(self, table: Array, ids: Array, values: Array) -> Array:
+        return table.scatter_reduce(0, ids.long(), values.to(table.dtype), "amax")
+
+
+class TorchLinalg(Linalg):
+    def inverse_cholesky(self, gram: Array) -> Array:
+        upper, failed = torch.linalg.cholesky_ex(gram, upper=True)
+        return torch.where(failed[..., None, None] == 0, self.invert_triangle(upper), math.nan)
+
+    def invert_triangle(self, upper: Array) -> Array:
+        return torch.linalg.solve_triangular(upper, self.ops.eye(upper.shape[-1], upper), upper=True)
+
+
 class TorchBackend(Backend):
+    flow_type = Autograd
+    segments_type = TorchSegments
+    linalg_type = TorchLinalg
+
     def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
         return full_precision(like.device.type)
 
@@ -38,39 +83,6 @@ class TorchBackend(Backend):
         return array is not None and (
             array.requires_grad or forward_ad.unpack_dual(array).tangent is not None
         )
-
-    def stop_gradient(self, tree: T) -> T:
-        tensors, structure = flatten(tree, torch.Tensor)
-        return (
-            unflatten(structure, map(torch.Tensor.detach, tensors))
-            if any(map(self.tracks, tensors))
-            else tree
-        )
-
-    def differentiable(self, result: T, inputs: Any, formula: Callable[[Any, T], T]) -> T:
-        if not any(map(self.tracks, flatten(inputs, torch.Tensor)[0])):
-            return result
-
-        def grafted(value: Array, varied: Array) -> Array:
-            """`value` plus a zero that has the derivatives of `varied`."""
-            if not self.tracks(varied):
-                return value
-            return value + torch.where(torch.isfinite(varied), varied - varied.detach(), 0.0)
-
-        return map_leaves(grafted, result, formula(inputs, result))
-
-    def add_at(self, table: Array, ids: Array, values: Array) -> Array:
-        return table.index_add_(1, ids, values)
-
-    def max_at(self, table: Array, ids: Array, values: Array) -> Array:
-        return table.scatter_reduce(0, ids.long(), values.to(table.dtype), "amax")
-
-    def inverse_cholesky(self, gram: Array) -> Array:
-        upper, failed = torch.linalg.cholesky_ex(gram, upper=True)
-        return torch.where(failed[..., None, None] == 0, self.invert_triangle(upper), math.nan)
-
-    def invert_triangle(self, upper: Array) -> Array:
-        return torch.linalg.solve_triangular(upper, self.eye(upper.shape[-1], upper), upper=True)
 
 
 @functools.cache

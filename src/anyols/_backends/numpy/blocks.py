@@ -1,0 +1,69 @@
+"""Blocks of about the size of a cache, on a pool of threads."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from anyols._array import Array, map_leaves
+from anyols._array.blocks import Blocks, BlockStep, spans
+from anyols._array.trees import add, merge_pairwise
+from anyols._backends.numpy.threads import parallel_map
+
+T = TypeVar("T")
+
+BLOCK_BYTES = 2**22
+
+
+class ThreadedBlocks(Blocks):
+    def block_bytes(self, total: int, like: Array) -> int:
+        # Each call on a block hands the interpreter lock over, so smaller blocks lose more than cache gains.
+        return max(BLOCK_BYTES // 4, min(BLOCK_BYTES, total // 3))
+
+    def batch_bytes(self, total: int, like: Array) -> int:
+        return max(BLOCK_BYTES // 2, min(4 * BLOCK_BYTES, total // 8))
+
+    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        with parallel_map(_workers(len(items))) as apply:
+            yield from apply(function, items)
+
+    def together(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        with parallel_map(len(items)) as apply:
+            return list(apply(function, items))
+
+    def reduce(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
+        if rows <= size:
+            return step(0, rows)
+        combine = merge or add
+        all_spans = list(spans(rows, size))
+        # The grouping depends on the data alone, so the result does not depend on the number of threads.
+        group = max(1, min(8, len(all_spans) // 32))
+
+        def task(first: int) -> T:
+            return merge_pairwise(combine, (step(*span) for span in all_spans[first : first + group]))
+
+        with parallel_map(_workers(len(all_spans))) as apply:
+            return merge_pairwise(combine, apply(task, range(0, len(all_spans), group)))
+
+    def map(self, step: BlockStep[T], rows: int, size: int) -> T:
+        if rows <= size:
+            return step(0, rows)
+        # Each thread writes its own block: joining them afterwards would take a second copy, on one thread.
+        out = map_leaves(lambda part: np.empty((*part.shape[:-1], rows), part.dtype), first := step(0, size))
+
+        def store(span: tuple[int, int]) -> None:
+            values = step(*span) if span[0] else first
+            map_leaves(lambda whole, part: np.copyto(whole[..., span[0] : sum(span)], part), out, values)
+
+        list(self.each(store, list(spans(rows, size))))
+        return out
+
+
+def _workers(tasks: int) -> int:
+    """How many tasks of a block each can run at once, with extra memory under a tenth of the input."""
+    return max(min(tasks // 2, 4), tasks // 32)
+
+
+# Once a large array has been freed, glibc keeps smaller ones on its heap. Until then it would return
+# every block's temporaries to the system and fault them in again, which doubles the time of a pass.
+np.empty(7 * BLOCK_BYTES, np.uint8)

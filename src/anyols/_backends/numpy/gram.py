@@ -1,0 +1,92 @@
+"""The Gram pass, in the layouts that NumPy's loops and BLAS are fast on."""
+
+import math
+
+import numpy as np
+
+from anyols._array import Array, Backend, map_leaves
+from anyols._array.blocks import spans
+from anyols._array.gram import CrossProducts
+from anyols._backends.numpy.columns import FEW_ELEMENTS, by_column
+from anyols._kernels import Block
+from anyols._kernels.gram import Gram
+
+FEW_OUTCOMES = 8
+"""With more, the products between outcomes, which are not wanted, would cost too much."""
+_CACHED_ELEMENTS = 2**17
+_LONG_RESULT = 32  # from here matmul releases the interpreter lock, and can write in place
+
+
+def gram_of_block(ops: Backend, job: Gram, block: Block) -> CrossProducts:
+    return _gram(ops, block.X, block.y, block.weights, job.shift.x, job.shift.y)
+
+
+def _gram(
+    ops: Backend, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array
+) -> CrossProducts:
+    (rows, p), k = X.shape[-2:], y.shape[-1]
+    if x_shift.ndim > 1 and rows * p > FEW_ELEMENTS:
+        batch = x_shift.shape[:-1]
+        X, y = (np.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (X, y))
+        each = [
+            _gram(ops, X[i], y[i], None if weights is None else weights[i], x_shift[i], y_shift[i])
+            for i in np.ndindex(batch)
+        ]
+        return map_leaves(lambda *parts: np.reshape(parts, (*batch, *parts[0].shape)), *each)
+    if x_shift.ndim > 1:
+        return CrossProducts.split(np, _batched_gram(X, y, weights, x_shift, y_shift), 1 + p)
+    root = None if weights is None else np.sqrt(weights)
+    if by_column(X):
+        z = _augmented(X, y, root, x_shift, y_shift)
+        return CrossProducts.split(np, ops.columns.cross(z, z), 1 + p)
+
+    # Copying rows into a wider matrix costs more than the two extra products.
+    x, outcomes = ops.columns.centre(X, x_shift, weights), ops.columns.centre(y, y_shift, weights)
+    if root is None:
+        root = np.ones(rows, x.dtype)
+    else:
+        x *= root
+        outcomes *= root
+    xx, yx = np.empty((p + 1, p + 1), x.dtype), np.empty((k, p + 1), x.dtype)
+    if p > _LONG_RESULT:
+        np.matmul(x, x.T, out=xx[1:, 1:])
+    else:
+        xx[1:, 1:] = ops.columns.cross(x, x)
+    xx[0, 0] = rows if weights is None else weights.sum()
+    xx[0, 1:] = xx[1:, 0] = ops.columns.cross(root[None], x)[0]
+    yx[:, 0] = np.dot(outcomes, root)
+    yx[:, 1:] = ops.columns.cross(outcomes, x)
+    return CrossProducts(xx, yx, ops.columns.squares(outcomes))
+
+
+def _augmented(X: Array, y: Array, root: Array | None, x_shift: Array, y_shift: Array) -> Array:
+    """The transpose of root·[1, X - x_shift, y - y_shift]."""
+    (rows, p), k = X.shape[-2:], y.shape[-1]
+    z = np.empty((*x_shift.shape[:-1], 1 + p + k, rows), x_shift.dtype)
+    z[..., 0, :] = 1
+    np.subtract(X.mT, x_shift[..., None], out=z[..., 1 : 1 + p, :])
+    np.subtract(y.mT, y_shift[..., None], out=z[..., 1 + p :, :])
+    if root is not None:
+        z.mT[np.nonzero(root == 0)] = 0
+        z *= root[..., None, :]
+    return z
+
+
+def _batched_gram(X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Array:
+    """Cross-products of [1, X, y], for as many problems at a time as fit in cache."""
+    batch, rows, width = x_shift.shape[:-1], X.shape[-2], 1 + X.shape[-1] + y.shape[-1]
+    X, y = (np.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (X, y))
+    out = np.empty((*batch, width, width), x_shift.dtype)
+    with np.errstate():  # which also restores the buffer size
+        np.setbufsize(256)  # so that short loops run in place, and not through a buffer
+        for start, size in spans(batch[0], max(1, _CACHED_ELEMENTS // (math.prod(batch[1:]) * rows * width))):
+            part = slice(start, start + size)
+            z = _augmented(
+                X[part],
+                y[part],
+                None if weights is None else np.sqrt(weights[part]),
+                x_shift[part],
+                y_shift[part],
+            )
+            np.matmul(z, z.mT, out=out[part])
+    return out

@@ -1,0 +1,92 @@
+"""LAPACK for a single matrix. Many small ones have the batch as the inner loop, to save a call for each."""
+
+import math
+
+import numpy as np
+from scipy.linalg import lapack
+
+from anyols._array import Array
+from anyols._array.linalg import Linalg
+
+_LARGEST = 24  # beyond this, a call to LAPACK is little beside its work
+_FEWEST = 16  # matrices, to pay for a loop over their columns
+
+
+class NumPyLinalg(Linalg):
+    def dot(self, a: Array, b: Array) -> Array:
+        return np.vecdot(a, b)
+
+    def factor(self, gram: Array) -> tuple[Array, Array]:
+        return _factor(gram) if gram.ndim > 2 and _suits(gram) else super().factor(gram)
+
+    def invert_triangle(self, upper: Array) -> Array:
+        return _invert_triangle(upper) if _suits(upper) else super().invert_triangle(upper)
+
+    def inverse_cholesky(self, gram: Array) -> Array:
+        if gram.ndim > 2:
+            q, problems = gram.shape[-1], math.prod(gram.shape[:-2])
+            if problems == 1:
+                return self.inverse_cholesky(gram.reshape(q, q)).reshape(gram.shape)
+            if not _suits(gram):
+                return super().inverse_cholesky(gram)
+            return _batch_first(_inverse_cholesky(_batch_last(gram)), gram)
+        single = gram.dtype == np.float32
+        potrf, trtri = (lapack.spotrf, lapack.strtri) if single else (lapack.dpotrf, lapack.dtrtri)
+        upper, failed = potrf(gram.T)
+        return np.full_like(gram, np.nan) if failed else trtri(upper, overwrite_c=True)[0]
+
+    def bordered(self, upper: Array, beside: Array, diagonal: Array) -> Array:
+        q, size = len(upper), len(upper) + len(diagonal)
+        whole = np.zeros((size, size), upper.dtype)  # pages that stay zero are never touched
+        whole[:q, :q], whole[:q, q:] = upper, beside
+        np.fill_diagonal(whole[q:, q:], diagonal)
+        return whole
+
+    def norm(self, a: Array) -> Array:
+        squares = np.vecdot(a, a)
+        unsafe = np.count_nonzero(np.abs(np.log(squares)) > (60 if a.itemsize == 4 else 600))
+        return super().norm(a) if unsafe else np.sqrt(squares)
+
+
+def _suits(matrices: Array) -> bool:
+    q = matrices.shape[-1]
+    return 0 < q <= _LARGEST and matrices.size >= _FEWEST * q * q
+
+
+def _batch_last(matrices: Array) -> Array:
+    q = matrices.shape[-1]
+    return np.array(np.moveaxis(matrices, (-2, -1), (0, 1)), order="C").reshape(q, q, -1)
+
+
+def _batch_first(columns: Array, like: Array) -> Array:
+    """The matrices whose columns are the first axis of `columns`."""
+    return np.ascontiguousarray(columns.T).reshape(like.shape)
+
+
+def _inverse_cholesky(gram: Array) -> Array:
+    """The columns of the inverse factor."""
+    columns = np.zeros_like(gram)
+    for j in range(len(gram)):
+        along = np.einsum("lib,ib->lb", columns[:j, :j], gram[j, :j])
+        columns[j, j] = scale = 1 / np.sqrt(gram[j, j] - np.einsum("lb,lb->b", along, along))
+        along *= -scale
+        np.einsum("lib,lb->ib", columns[:j, :j], along, out=columns[j, :j])
+    return columns
+
+
+def _factor(gram: Array) -> tuple[Array, Array]:
+    stacked = _batch_last(gram)
+    columns = _inverse_cholesky(stacked)  # rounding in Cholesky does not depend on the scaling
+    unit = columns * np.sqrt(np.einsum("iib->ib", stacked))
+    inverse = np.einsum("lib,ljb->ijb", unit, unit)
+    condition = np.sqrt(np.einsum("ijb,ijb->ib", inverse, inverse).max(axis=0))
+    return _batch_first(columns, gram), condition.reshape(gram.shape[:-2])
+
+
+def _invert_triangle(upper: Array) -> Array:
+    stacked = _batch_last(upper)
+    columns = np.zeros_like(stacked)
+    for j in range(len(stacked)):
+        columns[j, j] = scale = 1 / stacked[j, j]
+        np.einsum("lib,lb->ib", columns[:j, :j], stacked[:j, j] * -scale, out=columns[j, :j])
+    return _batch_first(columns, upper)

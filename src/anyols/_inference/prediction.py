@@ -1,0 +1,102 @@
+"""Fitted values, residuals and intervals for rows of data. Rows are on the last axis."""
+
+import math
+
+from anyols._array import Array, Backend, compiled
+from anyols._inference import coefficients, sandwich
+from anyols._inference.estimates import Estimates
+from anyols._kernels import Block
+from anyols._kernels.block import Design
+from anyols._linalg import Solution
+from anyols._rows import Rows
+
+_MANY_ROWS = 2**14  # for fewer, the test of the offsets costs more than it saves
+_MOST_CANCELLED = 100  # two digits
+
+
+def shifted_design(ops: Backend, X: Array, solution: Solution) -> Design:
+    """Columns less the shift, `(..., outcomes or 1, p, rows)`."""
+    return Design(ops.columns.centre(X[..., None, :, :], solution.x_shift), None)
+
+
+def _combined(design: Design, solution: Solution, beta: Array) -> Array:
+    """Fitted values less the shift of y. Large offsets have cancelled in the shift, where that is exact."""
+    if design.x.shape[-3] == 1:
+        return design._replace(x=design.x[..., 0, :, :]).combine(beta, solution.intercept)
+    return design.combine(beta[..., None, :], solution.intercept)[..., 0, :]
+
+
+def _predict_block(ops: Backend, block: Block, fit: Estimates) -> Array:
+    return _shifted_fit(ops, block, fit) + fit.solution.y_shift[..., None]
+
+
+def _residual_block(ops: Backend, block: Block, fit: Estimates) -> Array:
+    return ops.columns.centre(block.y, fit.solution.y_shift) - _shifted_fit(ops, block, fit)
+
+
+def _shifted_fit(ops: Backend, block: Block, fit: Estimates) -> Array:
+    xp, solution = ops.xp, fit.solution
+    design = shifted_design(ops, block.X, solution)
+    if not (fit.tracked or ops.tracks(design.x)):
+        return _combined(design, solution, solution.beta)
+    # Zero times NaN would carry an incomplete row, or a failed fit, into the derivatives of the others.
+    no_x, no_beta = xp.isnan(design.x), xp.isnan(solution.beta)
+    values = _combined(
+        design._replace(x=xp.where(no_x, 0.0, design.x)), solution, xp.where(no_beta, 0.0, solution.beta)
+    )
+    return fit.nan_where(xp.any(no_x, axis=-2) | xp.any(no_beta, axis=-1, keepdims=True), values)
+
+
+def _error_block(ops: Backend, block: Block, fit: Estimates, new_row: bool) -> Array:
+    """The standard error of the fitted mean, or of a new observation about it."""
+    error = sandwich.standard_errors(
+        fit, shifted_design(ops, block.X, fit.solution).combine(fit.r_inverse.mT, fit.intercept).mT
+    )
+    if not new_row:
+        return error
+    noise = fit.noise[..., None]
+    if block.weights is not None and not block.frequency:
+        noise = noise / ops.xp.sqrt(block.weights)[..., None, :]
+    return ops.xp.hypot(error, noise)
+
+
+def _outputs(fit: Estimates) -> int:
+    """How many values a row of data becomes, at most."""
+    solution = fit.solution
+    return math.prod(solution.y_shift.shape) + math.prod(solution.x_shift.shape)
+
+
+@compiled
+def predict(fit: Estimates, rows: Rows) -> Array:
+    ops, xp, solution = fit.ops, fit.ops.xp, fit.solution
+    if (
+        rows.length >= _MANY_ROWS
+        and not fit.tracked
+        and rows.stored.X.dtype == rows.dtype != xp.float32
+        and solution.r_inverse.shape[:-2] == (1,)
+    ):
+        # Shifting the rows takes most of the time, and is needed only where large offsets cancel.
+        first = int(fit.intercept)
+        slopes = solution.beta[:, first:]
+        offsets = solution.x_shift * slopes
+        size = xp.abs(solution.y_shift) + solution.residual_norm / xp.sqrt(fit.real(solution.nobs))
+        if not ops.may_hold(xp.sum(xp.abs(offsets), axis=-1) > _MOST_CANCELLED * size):
+            constant = solution.y_shift + xp.sum(solution.beta[:, :first], axis=-1) - xp.sum(offsets, axis=-1)
+            return rows.map(
+                lambda _, block: slopes @ block.X.mT + constant[:, None],
+                outputs=_outputs(fit) - slopes.shape[1],
+            )
+    return rows.map(_predict_block, fit, outputs=_outputs(fit))
+
+
+@compiled
+def residuals(fit: Estimates, rows: Rows) -> Array:
+    return rows.map(_residual_block, fit, outputs=_outputs(fit))
+
+
+@compiled
+def interval(fit: Estimates, rows: Rows, *, kind: str, level: float) -> tuple[Array, Array]:
+    scores = 0 if fit.vcov.meat is None else math.prod(fit.solution.beta.shape)
+    error = rows.map(_error_block, fit, kind == "prediction", outputs=_outputs(fit) + scores)
+    limits = coefficients.interval(fit, predict(fit, rows), error, fit.df_inference[..., None], level)
+    return limits[..., 0], limits[..., 1]

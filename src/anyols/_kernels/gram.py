@@ -1,0 +1,78 @@
+"""Passes over the shifted rows, before there is any solution."""
+
+import math
+from typing import NamedTuple
+
+from anyols._array import Array, Backend, pytree
+from anyols._array.blocks import spans
+from anyols._array.gram import CrossProducts, Shift
+from anyols._kernels.base import Pass
+from anyols._kernels.block import Block
+
+# A general product forms both triangles of a Gram matrix. Between panels of columns, only one need be formed.
+_MOST_PANELS = 4
+_FEW_OUTCOMES = 8
+
+
+@pytree
+class Gram(Pass):
+    """The weighted `CrossProducts` of [1, X - shift] and y - shift."""
+
+    shift: Shift
+    shows_nan = True
+
+    def on_block(self, ops: Backend, block: Block) -> CrossProducts:
+        xp, cross, design = ops.xp, ops.columns.cross, block.shifted(ops, self.shift)
+        ones, x, y = (block.root_weighted(ops, a) for a in (design.first_column(ops), design.x, design.y))
+        p = x.shape[-2]
+        width = max(1, math.ceil(p / min(_MOST_PANELS, 1 + p // ops.columns.panel_columns)))
+        if width >= p and y.shape[-2] <= _FEW_OUTCOMES:  # one product is faster than five thin ones
+            joined = xp.concat([ones.mT, x.mT, y.mT], axis=-1).mT
+            return CrossProducts.split(xp, cross(joined, joined), 1 + p)
+        panels = [ones, *(x[..., start : start + size, :] for start, size in spans(p, width))]
+        places = range(len(panels))
+        upper = {(i, j): cross(panels[i], panels[j]) for i in places for j in places if i <= j}
+        bands = [
+            xp.concat([upper[i, j] if i <= j else upper[j, i].mT for j in places], axis=-1) for i in places
+        ]
+        yx = xp.concat([cross(y, panel) for panel in panels], axis=-1)
+        return CrossProducts(xp.concat(bands, axis=-2), yx, ops.columns.squares(y))
+
+
+class MeanSizes(NamedTuple):
+    root_weight: Array  # (..., 1)
+    x: Array  # (..., p)
+    y: Array  # (..., k)
+    negative_weights: Array  # (...) their number
+
+
+@pytree
+class Magnitudes(Pass):
+    """The mean absolute values of the columns. It squares nothing, so it cannot overflow."""
+
+    zero: Shift
+    share: Array  # (...) one over the number of rows
+
+    def on_block(self, ops: Backend, block: Block) -> MeanSizes:
+        xp, design = ops.xp, block.shifted(ops, self.zero)
+        ones = xp.ones_like(design.first_column(ops))
+        weights = block.weighted(ones)
+        root, x, y = (
+            ops.columns.cross(ones * self.share[..., None, None], xp.abs(values))[..., 0, :]
+            for values in (xp.sqrt(xp.abs(weights)), design.x, design.y)
+        )
+        return MeanSizes(root, x, y, xp.count_nonzero((weights < 0) & (weights > -math.inf), axis=(-2, -1)))
+
+
+@pytree
+class ColumnProducts(Pass):
+    """Weighted products of each column of a wide X - shift with those of a finite y, and with itself."""
+
+    shift: Array
+    square = False
+
+    def on_block(self, ops: Backend, block: Block) -> tuple[Array, Array]:
+        x = ops.columns.centre(block.X, self.shift, block.weights)
+        weighted = block.weighted(x)
+        squares = ops.columns.squares(x) if block.weights is None else ops.columns.total(weighted * x)
+        return ops.columns.cross(weighted, block.y.mT), squares

@@ -1,0 +1,75 @@
+"""More columns than rows. Once n columns are kept, all the rest are aliased at no cost."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from anyols._array import Array, compiled
+from anyols._array.masks import flag, positive
+from anyols._kernels import Block
+from anyols._linalg.settings import ROUNDING_UNITS, Settings, tolerances
+from anyols._linalg.solution import Solution
+from anyols._rows import DenseRows, Rows
+from anyols._status import ZERO_COLUMN, Status
+
+# The leading columns that are tried, for each row. Among them, half may be aliased.
+_TRIED = 2
+_FEWEST_SPARED = 64  # for fewer columns, this saves less than it costs
+
+
+def solve_wide(
+    rows: Rows, settings: Settings, solve: Callable[[Rows, Settings], Solution]
+) -> Solution | None:
+    """The solution from the leading columns alone, or None if they do not span the rows."""
+    n, p = rows.length, rows.stored.X.shape[-1]
+    head = _TRIED * n
+    if p < head + _FEWEST_SPARED or rows.batch or rows.stored.traced or not rows.on_one_device:
+        return None
+    ops, xp, block = rows.ops, rows.ops.xp, rows.block(0, n)
+    if rows.error_bounds is not None or ops.is_traced(block.X):
+        return None
+    eps = settings.x_eps[:head]
+    leading = DenseRows(block.X[:, :head], block.y, block.weights, rows.dtype, frequency=block.frequency)
+    solution = solve(leading, settings._replace(x_eps=eps))
+    used = n if block.weights is None else xp.count_nonzero(block.weights)
+    rest = ops.columns.centre(block.X[:, head:], ops.full((p - head,), 0, solution.beta), block.weights)
+    if ops.may_hold(solution.rank != used) or ops.may_hold(~xp.isfinite(ops.linalg.norm(rest))):
+        return None
+    return _with_rest(solution, replace(block, X=leading.X), rest, eps=max(settings.x_eps))
+
+
+@compiled
+def _with_rest(solution: Solution, block: Block, rest: Array, *, eps: float) -> Solution:
+    """`rest` holds the other columns as rows. The null vector of each is its regression on those kept."""
+    ops, xp, norm = solution.ops, solution.ops.xp, solution.ops.linalg.norm
+    count = rest.shape[0]
+    weights = block.weighted(xp.ones_like(rest[:1, :]))[0, :]
+    mean = rest @ (weights / xp.sum(weights))
+    raw, centred = (norm(block.root_weighted(ops, values)) for values in (rest, rest - mean[:, None]))
+    shift = mean if solution.intercept else xp.zeros_like(mean)
+
+    mapping = solution.linear_map(xp.ones_like(solution.y_shift))
+    slopes = mapping.r_inverse @ (block.weighted(mapping.apply(ops, block)[0]) @ (rest - shift[:, None]).mT)
+    # As for any aliased column, the null vector is scaled by the most that rounding could leave of it.
+    terms = xp.hypot(raw, norm(slopes.mT * norm(solution.r_factor[0, ...].mT)))
+    scale = 1 / positive(ops, max(ROUNDING_UNITS * eps, tolerances(ops, raw.dtype).pivot) * terms)
+    r_inverse = ops.linalg.bordered(solution.r_inverse[0, ...], -slopes * scale, scale)
+
+    constant = centred <= max(eps, tolerances(ops, raw.dtype).eps) * raw
+    columns = (
+        flag(ops, constant, Status.CONSTANT_COLUMN) | flag(ops, raw == 0, ZERO_COLUMN) | int(Status.ALIASED)
+    )
+
+    def longer(vectors: Array, more: Array) -> Array:
+        return xp.concat([vectors, xp.broadcast_to(more, (vectors.shape[0], count))], axis=-1)
+
+    zeros = xp.zeros_like(raw)
+    return replace(
+        solution,
+        x_shift=longer(solution.x_shift, shift),
+        r_inverse=r_inverse[None, ...],
+        beta=longer(solution.beta, zeros),
+        coef=longer(solution.coef, zeros),
+        unit_stderr=longer(solution.unit_stderr, zeros),
+        column_status=longer(solution.column_status, columns),
+        status=solution.status | xp.max(columns & ~ZERO_COLUMN),
+    )

@@ -1,0 +1,134 @@
+"""`Accumulator`: a fit that takes its rows a chunk at a time, and can be merged, saved and resumed."""
+
+import functools
+import os
+import pathlib
+from collections.abc import Iterable
+from typing import Any
+
+from anyols._array.trees import merge_pairwise
+from anyols._backends import backend_named
+from anyols._backends.forks import lock_for
+from anyols._fit import Fit
+from anyols._inputs.options import Options
+from anyols._models.chunks import checkpoint
+from anyols._models.chunks.reading import Chunk, Piece, in_chunk, read_chunk
+from anyols._models.chunks.statistics import SufficientStatistics, statistics_of
+from anyols._models.chunks.streamed import fit_statistics
+from anyols._models.chunks.transfer import delivered, padded
+from anyols._vcov import Covariance, choose_covariance
+
+
+class Accumulator:
+    """A regression that is given its rows in chunks, and keeps only a few small triangles.
+
+    Threads may share one. They reduce their chunks in parallel, and take turns only to add the results.
+
+    Parameters
+    ----------
+    backend : {"numpy", "cupy", "jax"}, optional
+        Where to send host data.
+    intercept, method, precision, missing, names
+        As for `ols`.
+
+    Examples
+    --------
+    >>> total = anyols.Accumulator().update([1, 2], [3.1, 4.9]).update([3, 4], [7.2, 8.8])
+    >>> total.chunks, total.fit().coef.round(2)
+    (2, array([1.15, 1.94]))
+    """
+
+    def __init__(
+        self,
+        *,
+        intercept: bool = True,
+        method: str = "auto",
+        precision: str = "auto",
+        missing: str = "raise",
+        names: Any = None,
+        backend: str | None = None,
+    ) -> None:
+        self._options, self._backend = Options.checked(intercept, method, precision, missing, names), backend
+        backend_named(backend)
+        # Merging statistics of like size keeps rounding, and this list, to the log of the number of chunks.
+        # It is only ever replaced whole, so reading it once needs no lock.
+        self._statistics: tuple[tuple[int, SufficientStatistics], ...] = ()
+
+    @property
+    def chunks(self) -> int:
+        """The number of chunks taken, which is the position to resume from."""
+        return sum(count for count, _ in self._statistics)
+
+    @property
+    def rows(self) -> int:
+        """The number of rows taken, used or not."""
+        return sum(summary.rows for _, summary in self._statistics)
+
+    def update(self, X: Any, y: Any, weights: Any = None) -> "Accumulator":
+        """Take a chunk, and return this accumulator. If the chunk is refused, nothing has changed."""
+        position = self.chunks
+        with in_chunk(position):
+            part = read_chunk(Chunk(X, y, weights), position, self._options, clustered=False)
+        parts = delivered([part], backend_named(self._backend), self._options.precision)
+        summary = merge_pairwise(SufficientStatistics.merged, map(self._statistics_of, parts))
+        with in_chunk(position), lock_for(id(self)):
+            return self._take([(1, summary)])
+
+    def merge(self, other: "Accumulator") -> "Accumulator":
+        """Take all the chunks of `other`, which is left as it is, and return this accumulator."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"other is a {type(other).__name__}. Pass an Accumulator.")
+        for name, mine, theirs in zip(Options._fields, self._options, other._options, strict=True):
+            if mine != theirs:
+                raise ValueError(f"other has {name}={theirs!r}, but this has {mine!r}. Give both the same.")
+        with lock_for(id(self)):
+            return self._take(other._statistics)
+
+    def fit(self, cov: str | Covariance = "classical") -> Fit:
+        """The fit of the rows so far. More can be added afterwards."""
+        covariance = choose_covariance(cov)
+        if covariance.reads_rows:
+            raise ValueError(
+                f"{covariance.name} errors are not supported by Accumulator, since they need the rows "
+                "again. Use ols_chunks."
+            )
+        statistics = [summary for _, summary in self._statistics]
+        total = (
+            functools.reduce(lambda later, earlier: earlier.merged(later), statistics[::-1])
+            if statistics
+            else None
+        )
+        return fit_statistics(total, covariance, self._options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint to exactly `path`, which holds either the old file or the whole new one."""
+        target = pathlib.Path(path).resolve()
+        with lock_for(target):  # the statistics are read in turn too, so the last save has the newest
+            checkpoint.write(target, self._options, self._statistics)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, backend: str | None = None) -> "Accumulator":
+        """Read a checkpoint from any device. It moves to the device of the next chunk."""
+        accumulator = cls(backend=backend)
+        accumulator._options, accumulator._statistics = checkpoint.read(path)
+        return accumulator
+
+    def __repr__(self) -> str:
+        return f"<anyols.Accumulator: {self.rows:,} rows in {self.chunks:,} chunks>"
+
+    def _statistics_of(self, part: Piece) -> SufficientStatistics:
+        usual = all(part.length * count == summary.rows for count, summary in self._statistics[:1])
+        with in_chunk(part.position), part.rows.ops.scope(part.rows.X):
+            return statistics_of(part if usual else padded(part), self._options)
+
+    def _take(self, more: Iterable[tuple[int, SufficientStatistics]]) -> "Accumulator":
+        statistics = list(self._statistics)
+        for count, summary in more:
+            for _, earlier in statistics:
+                earlier.check_joins(summary)
+            while statistics and statistics[-1][0] <= count:
+                size, earlier = statistics.pop()
+                count, summary = count + size, earlier.merged(summary)
+            statistics.append((count, summary))
+        self._statistics = tuple(statistics)
+        return self

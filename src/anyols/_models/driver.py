@@ -1,0 +1,87 @@
+"""The one path of a fit: split the rows into problems, solve each, estimate its covariance, and report."""
+
+import contextlib
+
+from anyols._absorb.estimation import no_derivative, solve_within
+from anyols._absorb.within import demean
+from anyols._array import Backend
+from anyols._backends import backend_of
+from anyols._fit import Fit
+from anyols._inference.estimates import Estimates
+from anyols._inference.sandwich import with_status
+from anyols._inputs.bad_values import raise_on_bad_value
+from anyols._inputs.labels import regroup
+from anyols._inputs.model import Data, Model
+from anyols._inputs.options import Options
+from anyols._linalg import Factor, Settings, solve
+from anyols._models.task import Task, prepare
+from anyols._report.messages import report, warn_of_singletons
+from anyols._rows import DenseRows, Rows, in_parts
+from anyols._rows.groups import by_group
+from anyols._rows.outcomes import by_outcome
+from anyols._status import BAD_VALUES
+from anyols._vcov import Covariance, Scores
+from anyols._vcov.estimator import Labels
+
+
+def fit_arrays(
+    data: Data, covariance: Covariance, options: Options, drop_singletons: bool, target: Backend | None = None
+) -> Fit:
+    """The fit of data in memory, on its own device or on that of `target`."""
+    with backend_of(data.X).scope(data.X):
+        task = prepare(data, covariance, options, target)
+        task, rows = task._replace(model=task.model._replace(drop_singletons=drop_singletons)), task.rows
+        with contextlib.nullcontext() if rows.X is data.X else rows.ops.scope(rows.X):
+            return finish(estimate(task), task.model, rows)
+
+
+def estimate(task: Task) -> Estimates:
+    """Outcomes that miss different rows, parts of a large batch, and groups are problems of their own."""
+    settings, covariance, labels, groups = task.settings, task.covariance, task.labels, task.groups
+
+    def by_groups(rows: DenseRows) -> Estimates:
+        if groups is None:
+            return fit_rows(rows, settings, covariance, labels)
+        return by_group(
+            lambda own, _: fit_rows(own, settings, covariance, regroup(labels, own)),
+            rows,
+            groups.ids,
+            groups.count,
+        )
+
+    def with_effects(rows: DenseRows, _: None) -> Estimates:
+        within = demean(rows, task.effects, covariance.clusters(labels), task.model.drop_singletons, settings)
+        return _with_vcov(
+            within.rows, Scores(solve_within(within, settings), within.nested), covariance, labels
+        )
+
+    if not task.effects:
+        return by_outcome(lambda rows, _: in_parts(by_groups, rows), task.rows, axes=groups is not None)
+    flow = task.rows.ops.flow
+    return flow.differentiable(
+        by_outcome(with_effects, flow.stop_gradient(task.rows), batched=False), task.rows, no_derivative
+    )
+
+
+def fit_rows(
+    rows: Rows, settings: Settings, covariance: Covariance, labels: Labels, factor: Factor | None = None
+) -> Estimates:
+    """One problem, or one batch. Streams and windows know the `factor` of their rows already."""
+    return _with_vcov(rows, Scores(solve(rows, settings, factor)), covariance, labels)
+
+
+def _with_vcov(rows: Rows, scores: Scores, covariance: Covariance, labels: Labels) -> Estimates:
+    return Estimates(scores.solution, covariance.estimate(rows, scores, labels))
+
+
+def finish(fit: Estimates, model: Model, rows: DenseRows | None = None) -> Fit:
+    """The `Fit`, after any error or warning that its status calls for. A bad value is sought in `rows`."""
+    ops, fit = fit.ops, with_status(fit)
+    if ops.known_to_hold(status := fit.status):
+        status = ops.to_host(status)
+        if rows is not None and (status & int(BAD_VALUES)).any():
+            raise_on_bad_value(ops.flow.stop_gradient(rows), model.names[fit.intercept :])
+        report(fit, status, model.names)
+    if model.effects:
+        warn_of_singletons(fit)
+    return Fit(fit, model)

@@ -1,0 +1,158 @@
+"""`rolling_ols`: one regression for each row."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import Any
+
+from anyols._array import map_leaves
+from anyols._backends import backend_of
+from anyols._fit import Fit
+from anyols._inference.estimates import Estimates
+from anyols._inputs.bad_values import raise_on_bad_value
+from anyols._inputs.labels import Codes
+from anyols._inputs.model import Data
+from anyols._inputs.options import Options, check_count
+from anyols._models.driver import finish
+from anyols._models.rolling import running, windows
+from anyols._models.task import Task, prepare
+from anyols._rows import DenseRows, refit
+from anyols._rows.outcomes import by_outcome
+from anyols._status import InferenceWarning, Status, warn
+from anyols._vcov import Classical, Covariance, Scores, choose_covariance
+
+
+def rolling_ols(
+    X: Any,
+    y: Any,
+    window: int | None,
+    *,
+    by: Any = None,
+    min_nobs: int | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    cov: str | Covariance = "classical",
+    method: str = "auto",
+    precision: str = "auto",
+    missing: str = "raise",
+    names: Any = None,
+) -> Fit:
+    """Regress `y` on `X` over a trailing window that ends at each row.
+
+    Parameters
+    ----------
+    X, y, intercept, weights, method, precision, missing, names
+        As for `ols`. A dropped row keeps its place in the window.
+    window : int or None
+        The rows in a window, including the current one. None expands from the first row.
+    by : labels, shape (n,), optional
+        Groups that no window crosses. They may be interleaved.
+    min_nobs : int, optional
+        Results are NaN for a window with fewer rows in use. By default `window`, or for an expanding
+        window one more than the number of coefficients.
+    cov : "classical", "HC0" to "HC3", or Classical
+        HC2 and HC3 need each row's leverage in each window, so their cost grows with the window.
+
+    Returns
+    -------
+    Fit
+        With an axis of n windows, in the order of the rows.
+
+    Examples
+    --------
+    >>> anyols.rolling_ols([1, 2, 3, 4, 5], [1, 3, 2, 5, 9], 3).coef[:, 1].round(2)
+    array([nan, nan, 0.5, 1. , 3.5])
+    """
+    covariance = choose_covariance(cov)
+    if covariance.takes_clusters or not covariance.mergeable:
+        raise ValueError(
+            f'rolling_ols does not support {type(covariance).__name__} errors. Use "classical" or '
+            '"HC0" to "HC3".'
+        )
+    with backend_of(X).scope(X):
+        task = prepare(
+            Data(X, y, weights, by), covariance, Options.checked(intercept, method, precision, missing, names)
+        )
+        task = task._replace(rows=task.rows.gathered("rolling_ols"))
+        rows, ops = task.rows, task.rows.ops
+        window, least = _check_window(window, min_nobs, rows, len(task.model.names))
+        raise_on_bad_value(rows, task.model.names[intercept:])
+        groups = task.groups
+        if groups is not None and task.ungrouped is not None:  # they must not take a place in any window
+            groups = Codes(ops.xp.where(task.ungrouped, groups.count, groups.ids), groups.count + 1)
+        fit = by_outcome(
+            lambda own, _: _roll(task._replace(rows=own, groups=groups), window, least), rows, axes=1
+        )
+        if not ops.may_hold(~fit.has(Status.SHORT_WINDOW)):
+            warn(
+                f"No window has {least} rows in use, so every result is NaN. Lower min_nobs.",
+                InferenceWarning,
+            )
+        return finish(fit, task.model._replace(rows=0, groups=None, windows=True), task.rows)
+
+
+def _check_window(window: Any, min_nobs: Any, rows: DenseRows, q: int) -> tuple[int, int]:
+    """The window, no longer than the data, and the fewest rows for a result."""
+    n = rows.length
+    if window is not None and check_count("window", window, least=1) < q:
+        raise ValueError(f"window={window} is too short for {q} coefficients. Pass {q} or more.")
+    least = (window or q + 1) if min_nobs is None else check_count("min_nobs", min_nobs, least=1)
+    if not rows.frequency and least > min(window or n, n):
+        name = "window" if min_nobs is None and window else "min_nobs"
+        bound = f"window={window}" if window and window < n else f"the {n} rows of X"
+        raise ValueError(f"{name}={least} is more than {bound}, so every result would be NaN. Lower it.")
+    return int(min(window or n, n)), int(least)
+
+
+def _roll(task: Task, window: int, least: int) -> Estimates:
+    rows, settings, covariance = task.rows, task.settings, task.covariance
+    ops, (series, codes) = rows.ops, _as_one_series(rows, task.groups)
+    everywhere = ops.arange(series.length, codes.ids)
+    by_running_sums = not (settings.method.always_householder or series.tracked or ops.is_traced(codes.ids))
+    summed = by_running_sums and covariance.from_score_gram and running.meat_pays(series, window)
+    # Robust errors that running sums do not give come afterwards, from each window's rows.
+    first = covariance if summed or not covariance.reads_rows else Classical()
+    fit_at = functools.partial(
+        windows.fit_at, series, codes, window=window, settings=settings, covariance=first
+    )
+
+    if by_running_sums:
+        solution, meat, needs_refit = running.solve_all(series, codes, window, settings, summed)
+        fit = Estimates(solution, first.finish(Scores(solution), meat))
+        fit = refit(ops, fit, needs_refit & (solution.nobs[:, 0] >= least), fit_at)
+    else:
+        fit = fit_at(everywhere)
+    if first is not covariance:
+        fit = replace(
+            fit, vcov=windows.vcov_of(series, codes, fit.solution, window=window, covariance=covariance)
+        )
+    fit = _blank_short(fit, least, series.tracked)
+    return map_leaves(lambda part: ops.xp.reshape(part, (*rows.batch, rows.length, *part.shape[1:])), fit)
+
+
+def _as_one_series(rows: DenseRows, groups: Codes | None) -> tuple[DenseRows, Codes]:
+    """The problems of a batch end to end, as further groups. The results outweigh the copy."""
+    ops, xp, n = rows.ops, rows.ops.xp, rows.length
+    block, problems = rows.block(0, n), math.prod(rows.batch)
+    X, y = (
+        xp.reshape(xp.broadcast_to(a, (*rows.batch, *a.shape[-2:])), (problems * n, a.shape[-1]))
+        for a in (block.X, block.y)
+    )
+    weights = None if block.weights is None else xp.reshape(block.weights, (-1,))
+    groups = groups or Codes(ops.full((n,), 0, X, ops.widest("int", X)), 1)
+    ids = xp.reshape(groups.ids + groups.count * ops.arange(problems, X)[:, None], (-1,))
+    return DenseRows(X, y, weights, rows.dtype, frequency=rows.frequency), Codes(ids, problems * groups.count)
+
+
+def _blank_short(fit: Estimates, least: int, tracked: bool) -> Estimates:
+    xp, solution, vcov = fit.ops.xp, fit.solution, fit.vcov
+    short = solution.nobs < least
+    solution = replace(
+        solution.blank_where(short),
+        rank=xp.where(short, 0, solution.rank),
+        column_status=xp.where(short[..., None], 0, solution.column_status),
+        status=xp.where(short, int(Status.SHORT_WINDOW), solution.status),
+    )
+    if vcov.meat is not None and tracked:  # the blanks' NaN must not flow back into the rows
+        vcov = replace(vcov, meat=xp.where(short[..., None, None], 0.0, vcov.meat))
+    return Estimates(solution, vcov)

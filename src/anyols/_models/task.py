@@ -1,0 +1,89 @@
+"""The arguments of a fit in memory, checked and turned into rows and numbered labels."""
+
+from typing import Any, NamedTuple
+
+from anyols._absorb.estimation import check_absorbable
+from anyols._array import Array, Backend
+from anyols._inputs.host import column_labels, series_name
+from anyols._inputs.labels import Codes, Levels, encode, label_sets, on_device, without_unlabelled
+from anyols._inputs.model import Data, Model
+from anyols._inputs.options import Options, coefficient_names
+from anyols._inputs.problem import read_problem
+from anyols._inputs.sending import narrowed, needs_sending, send
+from anyols._linalg import Settings
+from anyols._linalg.settings import METHODS
+from anyols._rows import DenseRows
+from anyols._vcov import Covariance
+from anyols._vcov.estimator import Labels
+
+
+class Task(NamedTuple):
+    """All that the driver needs, on the device."""
+
+    rows: DenseRows
+    settings: Settings
+    covariance: Covariance
+    labels: Labels
+    groups: Codes | None
+    model: Model
+    ungrouped: Array | None
+    """Rows without a label for `by`. They are absent, and stand in the first group."""
+    effects: list[Codes]
+
+
+def prepare(data: Data, covariance: Covariance, options: Options, target: Backend | None = None) -> Task:
+    X, y, weights, by, absorb = data
+    columns, sets = column_labels(X), {} if absorb is None else label_sets(absorb, "absorb")
+    problem = read_problem(X, y, weights, options, covariance.columns() | {"by": by} | sets)
+    if target is not None and needs_sending(problem.rows, target):
+        rows = send(problem.rows, slice(None), target, options.precision)()
+        problem = narrowed(problem._replace(rows=rows), rows)
+    rows, (n, p), intercept = problem.rows, problem.rows.X.shape[-2:], options.intercept and not sets
+    names = coefficient_names(options.names, columns or series_name(X), p, options.intercept or bool(sets))
+    if sets:
+        if by is not None:
+            raise ValueError("absorb is not supported with by. Fit each group on its own.")
+        check_absorbable(rows, covariance)
+        names = names[1:]
+    if by is not None or sets:
+        rows = rows.gathered("absorb" if sets else "by")
+    rows, labels = covariance.bind(rows)
+    groups = levels = ungrouped = None
+    if by is not None:
+        rows, groups, levels, unlabelled = _numbered(rows, by, "by")
+        ungrouped = None if unlabelled is None else on_device(rows, unlabelled, "by") == 1
+    effects = []
+    for name, ids in sets.items():
+        rows, *effect, _ = _numbered(rows, ids, name)
+        effects.append(effect)
+    model = Model(
+        names=names,
+        labels=columns,
+        outcomes=column_labels(y) or series_name(y),
+        outcome_axis=problem.outcome_axis,
+        result_type=problem.result_type,
+        weighted=weights is not None,
+        frequency=rows.frequency,
+        drop_missing=rows.drop_missing,
+        x_eps=problem.x_eps,
+        rows=n if by is None else 0,
+        groups=levels,
+        effects=tuple(own for _, own in effects),
+        effect_names=_effect_names(absorb, sets),
+    )
+    settings = Settings(intercept, METHODS[options.method], problem.x_eps, problem.y_eps)
+    return Task(rows, settings, covariance, labels, groups, model, ungrouped, [codes for codes, _ in effects])
+
+
+def _numbered(rows: DenseRows, labels: Any, name: str) -> tuple[DenseRows, Any, Any, Array | None]:
+    """The rows that have a label, the `Codes` and `Levels` of the labels, and which rows lack one."""
+    encoded = encode(labels, name, rows.length)
+    rows, levels = without_unlabelled(rows, encoded.missing, name), Levels.of(encoded)
+    if len(levels.values) == 0:
+        raise ValueError(f"{name} has no labels: every one is missing. Pass a label for each row.")
+    return rows, Codes(on_device(rows, encoded.ids, name), encoded.count), levels, encoded.missing
+
+
+def _effect_names(absorb: Any, sets: dict[str, Any]) -> tuple[str, ...]:
+    keys = absorb if isinstance(absorb, dict) else column_labels(absorb)
+    return tuple(map(str, keys or [(series_name(labels) or [name])[0] for name, labels in sets.items()]))

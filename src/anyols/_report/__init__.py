@@ -1,0 +1,1 @@
+"""Results in words: errors, warnings, summaries and tables."""
