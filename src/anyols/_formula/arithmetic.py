@@ -61,9 +61,8 @@ def call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
             )
         if not any(types.startswith("?") for types in function.types):  # it would give float16 or int8
             arguments = tuple(as_float(argument, "b") for argument in arguments)
-    if isinstance(column := getattr(function, "__self__", None), pd.Series) and hasattr(
-        column, function.__name__
-    ):
+    column = getattr(function, "__self__", None)
+    if isinstance(column, pd.Series) and hasattr(column, function.__name__):
         return _without_overflow(
             lambda column, *rest: getattr(column, function.__name__)(*rest, **options), column, *arguments
         )

@@ -25,6 +25,7 @@ from anyols._formula.table import Column, Columns, as_column, as_numbers, is_tex
 from anyols._formula.text import refuse_column_of_numbers_as_text
 
 _SCALARS = int | float | str | np.generic | pd.Timestamp | pd.Timedelta | pd.Period
+_HELPERS = {"_operators": arithmetic.OPERATORS, "_logic": arithmetic.logic, "_keep": lambda value: value}
 
 
 class Numbers(NamedTuple):
@@ -55,9 +56,9 @@ class Evaluator:
             for identifier, name in expression.names.items():
                 if identifier in used:
                     continue
-                called = not expression.lookup and identifier in expression.called
                 if expression.lookup:
                     raise unknown_column(name, "The formula", columns)
+                called = identifier in expression.called
                 if name in caller and _may_borrow(caller[name], name, called, length):
                     self._borrowed[name, called] = _kept(caller[name])
                 elif called and name not in FUNCTIONS and not hasattr(builtins, name):
@@ -108,9 +109,7 @@ class Evaluator:
         parts = as_columns(value)
         if not isinstance(parts, dict):
             return {text: tidied(parts)}
-        return {
-            f"{text}[{key}]": tidied(part) for key, part in parts.items() if not str(key).startswith("__")
-        }
+        return {f"{text}[{key}]": tidied(parts[key]) for key in parts if not str(key).startswith("__")}
 
     def _run(self, expression: Expression, table: Columns) -> tuple[Any, np.ndarray]:
         """The value, and the rows in which it is missing whatever it holds."""
@@ -118,7 +117,7 @@ class Evaluator:
         code, watched = rewrite(expression.tree, used)
         # What is learnt on the first table is kept, and later tables cannot change it.
         run = _Run(table.length, copy.deepcopy(self._state.get(expression, {})))
-        names = run.helpers()
+        names = _HELPERS | {"_watch": run.watch, "_call": run.call}
         for identifier, name in expression.names.items():
             value = table.operand(name) if identifier in used else self.variable(identifier, expression)
             names[identifier] = run.watch(value) if identifier in watched else value
@@ -138,15 +137,6 @@ class _Run:
 
     def __init__(self, length: int, state: dict[int, Any]) -> None:
         self.missing, self.state = np.zeros(length, bool), state
-
-    def helpers(self) -> dict[str, Any]:
-        return {
-            "_operators": arithmetic.OPERATORS,
-            "_logic": arithmetic.logic,
-            "_watch": self.watch,
-            "_keep": lambda value: value,
-            "_call": self.call,
-        }
 
     def watch(self, value: Any) -> Any:
         if np.shape(value) != self.missing.shape:

@@ -13,17 +13,15 @@ import numpy as np
 import pandas as pd
 
 STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
-SCOPES = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_SCOPES = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _ALIAS = re.compile(r"_column_([0-9a-f]*)_")
 _MODULES = {"np": np, "pd": pd}
 
 
 def alias(name: str) -> str:
     """An identifier for a column. Python would refuse some names, and change the letters of others."""
-    plain = (
-        name.isidentifier() and not keyword.iskeyword(name) and unicodedata.normalize("NFKC", name) == name
-    )
-    return name if plain else _encoded(name)
+    unchanged = unicodedata.normalize("NFKC", name) == name
+    return name if name.isidentifier() and not keyword.iskeyword(name) and unchanged else _encoded(name)
 
 
 def _encoded(name: str) -> str:
@@ -74,7 +72,7 @@ class Expression:
     @functools.cached_property
     def called(self) -> frozenset[str]:
         """The identifiers of its functions and modules, which a column of that name does not hide."""
-        return frozenset(node.id for node in _functions(self.tree))
+        return frozenset(() if self.lookup else (node.id for node in _functions(self.tree)))
 
     @functools.cached_property
     def names(self) -> dict[str, str]:
@@ -86,8 +84,6 @@ class Expression:
     @property
     def operands(self) -> dict[str, str]:
         """Those of `names` that could be columns."""
-        if self.lookup:
-            return self.names
         return {identifier: name for identifier, name in self.names.items() if identifier not in self.called}
 
 
@@ -110,7 +106,7 @@ class _Unquoter(ast.NodeTransformer):
 
 def _free_names(node: ast.AST, bound: frozenset[str] = frozenset()) -> Iterator[ast.Name]:
     """The names that no lambda or comprehension around them defines."""
-    if isinstance(node, SCOPES):
+    if isinstance(node, _SCOPES):
         parts = list(ast.walk(node))
         bound |= {part.arg for part in parts if isinstance(part, ast.arg)}
         bound |= {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}

@@ -131,25 +131,11 @@ LEARNT = {name: _on_numbers(TRANSFORMS[name], True) for name in ("center", "scal
 LEARNT |= {name: _on_numbers(TRANSFORMS[name], False) for name in ("poly", "bs", "cc", "cr", "cs")}
 """Transforms that work row by row once they have seen the data of the fit."""
 
-_SPELLINGS = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "asinh": "arcsinh", "acosh": "arccosh"}
-_SPELLINGS |= {"atanh": "arctanh", "ceiling": "ceil", "pmin": "minimum", "pmax": "maximum", "ln": "log"}
-_AS_IN_NUMPY = (
-    "log1p",
-    "expm1",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "floor",
-    "ceil",
-    "trunc",
-    "sign",
-)
+_AS_IN_NUMPY = ("log1p", "expm1", "sqrt", "floor", "ceil", "trunc", "sign")
+_ANGLES = [name for base in ("sin", "cos", "tan") for name in (base, f"{base}h", f"a{base}", f"a{base}h")]
 
-ROW_WISE: dict[str, Any] = {name: getattr(np, name) for name in (*_AS_IN_NUMPY, "sqrt", "arcsinh")}
-ROW_WISE |= {name: getattr(np, own) for name, own in _SPELLINGS.items()}
+ROW_WISE: dict[str, Any] = {name: getattr(np, name) for name in (*_AS_IN_NUMPY, *_ANGLES, "arcsinh")}
+ROW_WISE |= {"ceiling": np.ceil, "pmin": np.minimum, "pmax": np.maximum, "ln": np.log}
 ROW_WISE |= {
     "I": TRANSFORMS["I"],
     "C": _categorical,
@@ -170,14 +156,6 @@ FUNCTIONS: dict[str, Any] = TRANSFORMS | LEARNT | ROW_WISE | {"lag": _lag, "pd":
 FUNCTIONS |= {name: _statistic(name) for name in ("mean", "median", "var")} | {"sd": _statistic("std")}
 
 VALUES: dict[str, Any] = {name: FUNCTIONS[name] for name in (*TRANSFORMS, "sqrt")}
-VALUES |= {
-    "NA": np.nan,
-    "Inf": np.inf,
-    "pi": np.pi,
-    "int": int,
-    "float": float,
-    "str": str,
-    "bool": bool,
-    "abs": abs,
-}
+VALUES |= {builtin.__name__: builtin for builtin in (int, float, str, bool, abs)}
+VALUES |= {"NA": np.nan, "Inf": np.inf, "pi": np.pi}
 """What a name that is not called may stand for, as in C(g, Sum) or x.apply(log)."""

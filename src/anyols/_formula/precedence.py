@@ -58,29 +58,20 @@ def _joined(operator: ast.operator, parts: list[ast.expr]) -> ast.expr:
 
 
 class _Elementwise(ast.NodeTransformer):
-    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        self.generic_visit(node)
-        return _joined(ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr(), node.values)
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        self.generic_visit(node)
-        return ast.UnaryOp(ast.Invert(), node.operand) if isinstance(node.op, ast.Not) else node
-
-    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        self.generic_visit(node)
-        return ast.Call(ast.Name("ifelse"), [node.test, node.body, node.orelse], [])
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        self.generic_visit(node)
-        match node:  # Stata's max(x, 0) is for each row, but Python's compares whole columns
-            case ast.Call(func=ast.Name(id="max" | "min" as name), args=[_, _, *_], keywords=[]):
-                return functools.reduce(lambda a, b: ast.Call(ast.Name(f"p{name}"), [a, b], []), node.args)
+    def visit(self, node: ast.AST) -> ast.AST:
+        match self.generic_visit(node):
+            case ast.BoolOp(operator, values):
+                return _joined(ast.BitAnd() if isinstance(operator, ast.And) else ast.BitOr(), values)
+            case ast.UnaryOp(ast.Not(), operand):
+                return ast.UnaryOp(ast.Invert(), operand)
+            case ast.IfExp(test, yes, no):
+                return ast.Call(ast.Name("ifelse"), [test, yes, no], [])
+            case ast.Call(ast.Name("max" | "min" as name), [_, _, *_] as arguments, []):
+                # Stata's max(x, 0) is for each row, but Python's compares whole columns.
+                return functools.reduce(lambda a, b: ast.Call(ast.Name(f"p{name}"), [a, b], []), arguments)
+            case ast.Compare(left, operators, others):
+                return _joined(ast.BitAnd(), list(map(_comparison, [left, *others], operators, others)))
         return node
-
-    def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        self.generic_visit(node)
-        lefts = [node.left, *node.comparators[:-1]]
-        return _joined(ast.BitAnd(), list(map(_comparison, lefts, node.ops, node.comparators)))
 
 
 def _comparison(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr:

@@ -7,7 +7,6 @@
 import ast
 import copy
 from collections.abc import Collection
-from typing import NamedTuple
 
 from anyols._formula.arithmetic import LOGIC, OPERATORS
 from anyols._formula.expression import function_name
@@ -20,16 +19,11 @@ _OTHER_ROWS |= _STATISTICS | {f"nan{name}" for name in _STATISTICS}
 _CHOICES = {"where", "select", "ifelse", "if_else", "cond"}
 
 
-class Rewritten(NamedTuple):
-    code: str
-    watched: frozenset[str]
-    """The columns whose nulls make the result missing. The expression deals with those of the others."""
-
-
-def rewrite(tree: ast.AST, columns: Collection[str]) -> Rewritten:
+def rewrite(tree: ast.AST, columns: Collection[str]) -> tuple[str, set[str]]:
+    """The code, and the columns whose nulls make its result missing. It deals with those of the others."""
     tests = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and function_name(node) in _TESTS)
     rewriter = _Rewriter(set(columns), {name for node in tests for name in names_in(node)})
-    return Rewritten(ast.unparse(rewriter.visit(copy.deepcopy(tree))), frozenset(rewriter.watched))
+    return ast.unparse(rewriter.visit(copy.deepcopy(tree))), rewriter.watched
 
 
 def names_in(node: ast.AST) -> set[str]:

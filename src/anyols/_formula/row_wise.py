@@ -19,19 +19,8 @@ _MEMBERS = {
     *("day_of_week", "day_of_year", "minute", "second", "total_seconds", "pow", "normalize"),
     *("str", "lower", "upper", "strip", "len", "contains", "startswith", "endswith"),
 }
-_OPERATIONS = (
-    ast.BinOp,
-    ast.UnaryOp,
-    ast.Compare,
-    ast.BoolOp,  # this and the next fail on a column, with a message that says what to write
-    ast.IfExp,
-    ast.boolop,
-    ast.keyword,
-    ast.operator,
-    ast.unaryop,
-    ast.cmpop,
-    ast.Load,
-)
+# The last two fail on a column, with a message that says what to write.
+_OPERATIONS = ast.BinOp | ast.UnaryOp | ast.Compare | ast.keyword | ast.BoolOp | ast.IfExp
 
 
 def is_row_wise(expression: Expression, evaluator: Evaluator, learnt: bool = False) -> bool:
@@ -48,7 +37,7 @@ def is_row_wise(expression: Expression, evaluator: Evaluator, learnt: bool = Fal
         return evaluator.variable(node.id, expression) if isinstance(node, ast.Name) else None
 
     def row_wise(node: ast.AST) -> bool:
-        if isinstance(node, ast.Name | ast.Constant) or (not isinstance(node, ast.Call) and constant(node)):
+        if isinstance(node, ast.Name) or (not isinstance(node, ast.Call) and constant(node)):
             return True
         if isinstance(node, ast.Attribute):
             return node.attr in _MEMBERS and row_wise(node.value)
@@ -58,9 +47,7 @@ def is_row_wise(expression: Expression, evaluator: Evaluator, learnt: bool = Fal
                 alone = node.func.attr != "isin" or all(map(constant, arguments))
                 return alone and row_wise(node.func) and all(map(row_wise, arguments))
             return _known_row_wise(named(node.func), node, learnt) and all(map(row_wise, arguments))
-        if isinstance(node, _OPERATIONS) and not isinstance(node, ast.MatMult):
-            return all(map(row_wise, ast.iter_child_nodes(node)))
-        return False
+        return isinstance(node, _OPERATIONS) and all(map(row_wise, ast.iter_child_nodes(node)))
 
     return row_wise(expression.tree)
 
@@ -72,7 +59,6 @@ def _known_row_wise(function: Any, call: ast.Call, learnt: bool) -> bool:
         return any(keyword.arg == "raw" and ast.unparse(keyword.value) == "True" for keyword in call.keywords)
     if isinstance(function, np.ufunc):
         return function.signature is None
-    contrasts = function is FUNCTIONS["Treatment"] or (
-        isinstance(function, type) and issubclass(function, Contrasts)
-    )
-    return contrasts or any(function is known for known in _FUNCTIONS)
+    if isinstance(function, type):
+        return issubclass(function, Contrasts)
+    return any(function is known for known in (*_FUNCTIONS, FUNCTIONS["Treatment"]))
