@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from anyols._formula.design import Design
-from anyols._formula.expression import Expression, Product, product_text
+from anyols._formula.expression import Product, product_text
 from anyols._formula.survey import Cell, Survey
 from anyols._status import RankWarning, warn
 
@@ -38,12 +38,11 @@ def warn_of_empty_cells(design: Design, survey: Survey) -> bool:
 
 
 def _has_own_column(design: Design, term: Product, cell: Cell) -> bool:
-    levels: dict[Expression, int] = {f: design.codings[f].places[v] for f, v in zip(term, cell, strict=True)}
-    for block in design.blocks_of(term):
-        coded = [(matrix[:, :-1], levels[factor]) for factor, matrix in block if matrix is not None]
-        if all(
-            (np.count_nonzero(matrix[matrix[:, level] != 0], axis=1) == 1).any() for matrix, level in coded
-        ):
+    levels = {f: design.codings[f].places[v] for f, v in zip(term, cell, strict=True)}
+    for block in design.products:
+        coded = {factor: matrix[:, :-1] for factor, matrix in block if matrix is not None}
+        rows = (matrix[matrix[:, levels[factor]] != 0] for factor, matrix in coded.items())
+        if coded.keys() == levels.keys() and all(1 in np.count_nonzero(own, axis=1) for own in rows):
             return True
     return False
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,14 +25,6 @@ Block = Sequence[tuple[Expression, np.ndarray | None]]
 """The factors of some columns, with the coding of those that have levels."""
 
 
-class UnusedBaseline(NamedTuple):
-    """A factor that was given a baseline or contrasts, but has all its levels in an interaction."""
-
-    factor: Expression
-    term: Product
-    last_column: int
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Design:
     """The columns of X, settled once for every table."""
@@ -42,7 +34,8 @@ class Design:
     codings: dict[Expression, Coding]
     numeric: dict[Expression, tuple[str, ...]]
     """The names of the columns of the other factors."""
-    unused_baselines: Sequence[UnusedBaseline]
+    unused_baselines: Sequence[tuple[Expression, Product, int]]
+    """A factor whose baseline or contrasts go unused in an interaction, that term, and its last column."""
 
     @classmethod
     def of(cls, parsed: Parsed, survey: Survey, values: Values | None = None) -> "Design":
@@ -71,41 +64,15 @@ class Design:
             check_size(count)
             term = tuple(part.factor for part in block)
             full = (f for f, reduced in block if f in spanning and not reduced and len(term) > 1)
-            unused += [UnusedBaseline(f, term, count - 1) for f in full if seen[f].factor.has_chosen_coding]
+            unused += [(f, term, count - 1) for f in full if seen[f].factor.has_chosen_coding]
         # As in R, the first factor of an interaction varies fastest.
         labels = (itertools.product(*(columns(*part)[0] for part in reversed(block))) for block in blocks)
         names = tuple(":".join(reversed(label)) for label in itertools.chain.from_iterable(labels))
         products = [[(part.factor, columns(*part)[1]) for part in block] for block in blocks]
         return cls(names, products, coded, numeric, unused)
 
-    def blocks_of(self, levelled: Product) -> list[Block]:
-        """The blocks whose factors with levels are just these."""
-        return [b for b in self.products if {f for f, coding in b if coding is not None} == set(levelled)]
-
     def matrix(self, values: Values) -> Any:
-        sources: dict[Expression, Any] = {}
-        for factor, value in values.factors.items():
-            value = self._as_in_fit(factor, value)
-            if (
-                factor in self.codings
-                and isinstance(value, Numbers)
-                and np.isnan(*value.columns.values()).all()
-            ):
-                sources[factor] = np.full(values.length, -1)  # a column of nulls has no type
-            elif (factor in self.codings) != isinstance(value, Numbered):
-                kinds = ("numbers", "labels")[:: -1 if factor in self.codings else 1]
-                raise TypeError(
-                    f"{factor.text} held {kinds[0]} in the fit, but holds {kinds[1]} here. Convert it."
-                )
-            elif isinstance(value, Numbered):
-                sources[factor] = self.codings[factor].positions(value, values.used)
-            elif tuple(value.columns) != self.numeric[factor]:
-                raise ValueError(
-                    f"{factor.text} gives other columns here than in the fit. For dummies, write C(); or add "
-                    "its columns to the data."
-                )
-            else:
-                sources[factor] = list(value.columns.values())
+        sources = {factor: self._source(factor, values) for factor in values.factors}
         if not self.names:
             return np.empty((values.length, 0))
         if not self.codings and all(len(term) == 1 for term in self.products):
@@ -114,14 +81,27 @@ class Design:
         read = functools.partial(self._read, sources, values.length)
         return LazyMatrix(read, (values.length, len(self.names)), np.dtype(float), stored)
 
-    def _as_in_fit(self, factor: Expression, value: Numbers | Numbered) -> Numbers | Numbered:
-        """Booleans may stand for 0 and 1, and the other way round."""
-        coding = self.codings.get(factor)
-        if isinstance(value, Numbers) and coding is not None and coding.logical:
-            return Numbered.of(Categories(*value.columns.values()), factor.text)  # type: ignore[arg-type]
-        if isinstance(value, Numbered) and coding is None and value.factor.logical:
-            return Numbers({factor.text: np.array([*value.distinct, np.nan], float)[value.ids]})
-        return value
+    def _source(self, factor: Expression, values: Values) -> Any:
+        """Its columns, or each row's level. Booleans may stand for 0 and 1, and the other way round."""
+        value, coding = values.factors[factor], self.codings.get(factor)
+        if coding is None:
+            if isinstance(value, Numbered):
+                if not value.factor.logical:
+                    raise changed_kind(factor.text, "numbers", "labels")
+                value = Numbers({factor.text: np.array([*value.distinct, np.nan], float)[value.ids]})
+            if tuple(value.columns) != self.numeric[factor]:
+                raise ValueError(
+                    f"{factor.text} gives other columns here than in the fit. For dummies, write C(); or add "
+                    "its columns to the data."
+                )
+            return list(value.columns.values())
+        if isinstance(value, Numbers) and coding.logical:
+            value = Numbered.of(Categories(*value.columns.values()), factor.text)  # type: ignore[arg-type]
+        if isinstance(value, Numbered):
+            return coding.positions(value, values.used)
+        if np.isnan(*value.columns.values()).all():
+            return np.full(values.length, -1)  # a column of nulls has no type
+        raise changed_kind(factor.text, "labels", "numbers")
 
     def _read(self, sources: dict[Expression, Any], length: int, rows: Any) -> np.ndarray:
         shape = (len(range(length)[rows]),) if isinstance(rows, slice) else rows.shape
@@ -143,6 +123,9 @@ def _precisions(term: Block, sources: dict[Expression, Any]) -> list[Any]:
     """The narrowest type behind each column of a product."""
     count = math.prod(len(sources[factor] if coding is None else coding) for factor, coding in term)
     types = [column.dtype for factor, coding in term if coding is None for column in sources[factor]]
-    return [
-        min((t for t in types if t.kind == "f"), key=lambda t: t.itemsize, default=np.dtype(float))
-    ] * count
+    narrowest = min((t for t in types if t.kind == "f"), key=lambda t: t.itemsize, default=np.dtype(float))
+    return [narrowest] * count
+
+
+def changed_kind(name: str, before: str, now: str) -> TypeError:
+    return TypeError(f"{name} held {before} in the fit, but holds {now} here. Convert it.")

@@ -16,12 +16,7 @@ from anyols._formula.design import Design
 from anyols._formula.evaluation import Evaluator
 from anyols._formula.expression import product_text, unknown_column
 from anyols._formula.levels import Seen
-from anyols._formula.other_rows import (
-    depends_on_other_rows,
-    fingerprint,
-    units_among_dummies,
-    units_of_grouped_lags,
-)
+from anyols._formula.other_rows import take_fingerprints, units_among_dummies, units_of_grouped_lags
 from anyols._formula.parsing import parse
 from anyols._formula.recipe import Recipe, labels_of, labels_on_host, name_of, panel_labels, weights_of
 from anyols._formula.row_wise import is_row_wise
@@ -88,8 +83,8 @@ def _fit_in_memory(data: Any, request: Request) -> Fit:
     recipe = request.recipe(table, table.length)
     effects = recipe.effects(table)
     values = _values_to_fit(recipe, table, effects)
-    recipe = _with_fingerprints(recipe, table)
-    if recipe.fingerprints:
+    if fingerprints := take_fingerprints(recipe.parsed.expressions, recipe.evaluator, table):
+        recipe = dataclasses.replace(recipe, fingerprints=fingerprints)
         _check_lags(recipe, request, table, effects or [], values)
     for where, given in {"by": request.by, **labels}.items():
         check_spelling_of_column(labels_of(table, given, where), name_of(given, where))
@@ -99,7 +94,7 @@ def _fit_in_memory(data: Any, request: Request) -> Fit:
     weights, by = weights_of(table, request.weights), labels_of(table, request.by, "by")
     fit = fit_arrays(
         Data(design.matrix(values), values.y(), weights, by, effects),
-        recipe.covariance(table, request.covariance),
+        request.covariance.relabelled(functools.partial(labels_of, table)),
         request.options_for(recipe, design),
         request.drop_singletons,
         target,
@@ -111,12 +106,6 @@ def _values_to_fit(recipe: Recipe, table: Columns, effects: list[Any] | None = N
     values = recipe.values(table, effects=effects)
     values.refuse_vanished_powers(recipe.parsed)
     return values
-
-
-def _with_fingerprints(recipe: Recipe, table: Columns) -> Recipe:
-    evaluator = recipe.evaluator
-    relative = (e for e in recipe.parsed.expressions if depends_on_other_rows(e, evaluator, table))
-    return dataclasses.replace(recipe, fingerprints={e: fingerprint(e, evaluator, table) for e in relative})
 
 
 def _check_lags(recipe: Recipe, request: Request, table: Columns, effects: list[Any], values: Values) -> None:
@@ -193,9 +182,8 @@ def _check_chunkable(recipe: Recipe, request: Request, table: Columns) -> None:
         if not is_row_wise(expression, recipe.evaluator):
             raise ValueError(
                 f"{expression.text} may depend on other rows, which is not supported on data that is read in "
-                "chunks. Use arithmetic and NumPy's elementwise functions, with any mean or knots "
-                "written out, or "
-                "add it to the data as a column."
+                "chunks. Use arithmetic and NumPy's elementwise functions, with any mean or knots written "
+                "out, or add it to the data as a column."
             )
 
 

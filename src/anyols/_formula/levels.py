@@ -106,12 +106,9 @@ class Coding:
         contrasts = contrasts() if inspect.isclass(contrasts) else contrasts
         if not isinstance(contrasts, Contrasts):
             contrasts = TreatmentContrasts() if contrasts is None else CustomContrasts(contrasts)
-        if (
-            isinstance(contrasts, TreatmentContrasts)
-            and contrasts.base is not UNSET
-            and contrasts.base not in levels
-        ):
-            raise _no_such_baseline(contrasts.base, levels, name)
+        baseline = contrasts.base if isinstance(contrasts, TreatmentContrasts) else UNSET
+        if baseline is not UNSET and baseline not in levels:
+            raise _no_such_baseline(baseline, levels, name)
         return cls(name, levels, contrasts, factor.spans_intercept, factor.logical, labels - seen.levels)
 
     @property

@@ -5,7 +5,6 @@ products of its numbers with the contrasts of some of its factors. It is given c
 that nothing before it spans, as in R.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -57,12 +56,12 @@ def _new_margins(
 def _merged(term: Product, margins: set[Margin], spanning: frozenset[Expression]) -> list[list[Part]]:
     """The fewest blocks: a product, and the same times a factor's contrasts, is that times all its levels."""
     blocks: dict[frozenset[Part], int] = {}
-    order = itertools.count()
-    for margin in sorted(margins, key=lambda margin: (len(margin), [f not in margin for f in term])):
+    ordered = sorted(margins, key=lambda margin: (len(margin), [f not in margin for f in term]))
+    for position, margin in enumerate(ordered):
         block = frozenset(Part(factor, factor in spanning) for factor in margin)
         while parts := [part for part in block if part.reduced and block - {part} in blocks]:
             part = min(parts, key=lambda part: blocks[block - {part}])
             del blocks[block - {part}]
             block = block - {part} | {part._replace(reduced=False)}
-        blocks[block] = next(order)
+        blocks[block] = position
     return [sorted(block, key=lambda part: term.index(part.factor)) for block in blocks if block]

@@ -30,7 +30,14 @@ _TIME = re.compile(
 )
 
 
-def depends_on_other_rows(expression: Expression, evaluator: Evaluator, table: Columns) -> bool:
+def take_fingerprints(
+    expressions: Iterable[Expression], evaluator: Evaluator, table: Columns
+) -> dict[Expression, bytes]:
+    relative = (e for e in expressions if _depends_on_other_rows(e, evaluator, table))
+    return {e: fingerprint(e, evaluator, table) for e in relative}
+
+
+def _depends_on_other_rows(expression: Expression, evaluator: Evaluator, table: Columns) -> bool:
     """Whether it says so, or else whether some rows get other values when they are evaluated alone."""
     if is_row_wise(expression, evaluator, learnt=True):
         return False
@@ -62,10 +69,8 @@ def refuse_across_units(
     unit = next((name for name in labels if name in table.names and not _TIME.fullmatch(name)), "unit")
     grouped = shown(_Grouper(expression, evaluator, unit).visit(copy.deepcopy(expression.tree)))
     if grouped == shown(expression.tree):
-        named = (table.column(name) for name in evaluator.columns[expression].values())
-        if "groupby" in _calls(expression) or not _Probe(expression, evaluator, table).crosses(
-            [*labels.values(), *named]
-        ):
+        candidates = [*labels.values(), *map(table.column, evaluator.columns[expression].values())]
+        if "groupby" in _calls(expression) or not _Probe(expression, evaluator, table).crosses(candidates):
             return
         grouped = f"x.groupby({shown(alias(unit))}).transform(f), for a function f of one unit's x"
     raise ValueError(
@@ -163,9 +168,8 @@ class _Probe:
             alone = self._columns(self._table.take(names, rows))
         except ValueError:
             return None
-        return len(alone) == len(self._whole) and all(
-            _same(whole[rows], part) for whole, part in zip(self._whole, alone, strict=True)
-        )
+        expected = (whole[rows] for whole in self._whole)
+        return len(alone) == len(self._whole) and all(map(_same, expected, alone))
 
     def crosses(self, candidates: Iterable[Any]) -> bool:
         """Whether it depends on the order of the rows, and keeps within no candidate for the units."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from anyols._backends import backend_of, is_device_array
 from anyols._backends.forks import delaying_forks
-from anyols._formula.design import Design
+from anyols._formula.design import Design, changed_kind
 from anyols._formula.effects import effect_labels
 from anyols._formula.evaluation import Evaluator, Numbers
 from anyols._formula.expression import Expression
@@ -59,8 +59,7 @@ class Recipe:
 
     def settled(self, design: Design, table: Columns) -> "Recipe":
         """With its design, and without any array of the data."""
-        weights, frequency = unwrap(self.weights)
-        weights = (self.weights if frequency else weights) if isinstance(weights, str) else None
+        weights = self.weights if isinstance(unwrap(self.weights)[0], str) else None
         labels = tuple(label for label in self.labels if isinstance(label, str))
         by = self.by if isinstance(self.by, str) else None
         kinds = {name: table.kind(name) for used in self.evaluator.columns.values() for name in used.values()}
@@ -70,10 +69,8 @@ class Recipe:
         values = Values(self.parsed, self.evaluator, table, outcomes)
         if outcomes and not all(isinstance(value, Numbers) for value in values.factors.values()):
             if self.weights is not None:
-                values.require(
-                    np.asarray(read_numbers(_on_host(unwrap(weights_of(table, self.weights))[0]), "weights")),
-                    True,
-                )
+                weights = _on_host(unwrap(weights_of(table, self.weights))[0])
+                values.require(np.asarray(read_numbers(weights, "weights")), nonzero=True)
             for label in (self.by, *self.labels, *(effects or ())):
                 if label is not None and not isinstance(label, Codes):
                     values.require(labels_on_host(table, label, "A label"))
@@ -98,12 +95,10 @@ class Recipe:
         absorb = self.effects(table) if given.absorb is None else given.absorb
         values = recipe.values(table, outcomes, absorb if given.absorb is None else None)
         y = values.y() if values.outcomes else given.y
-        if own and self.labels:  # rows without a label were not in the fit
-            unlabelled = functools.reduce(
-                np.logical_or, (np.asarray(pd.isna(table.column(n))) for n in self.labels)
-            )
-            if unlabelled.any():
-                y = np.where(unlabelled, np.nan, np.asarray(read_numbers(y, "y")).T).T
+        # Rows without a label were not in the fit.
+        unlabelled = np.any([np.asarray(pd.isna(table.column(name))) for name in recipe.labels], axis=0)
+        if unlabelled.any():
+            y = np.where(unlabelled, np.nan, np.asarray(read_numbers(y, "y")).T).T
         return Data(design.matrix(values), y, weights_of(table, weights), labels_of(table, by, "by"), absorb)
 
     def weights_in(self, data: Any) -> Any:
@@ -114,9 +109,8 @@ class Recipe:
 
     def covariance(self, data: Any, covariance: Covariance) -> Covariance:
         """`covariance`, with the columns of a table in place of their names."""
-        table = data if isinstance(data, Columns) else Columns(data)
-        if self.design is not None:  # another covariance may show that the fit's data is a panel
-            self.refuse_across_units(table, panel_labels(table, covariance))
+        table = Columns(data)
+        self.refuse_across_units(table, panel_labels(table, covariance))  # a new one may show a panel
         return covariance.relabelled(functools.partial(labels_of, table))
 
     def refuse_across_units(self, table: Columns, labels: dict[str, Any]) -> None:
@@ -131,7 +125,7 @@ class Recipe:
                 before, now = self.kinds[name], table.kind(name)
                 # Dates and durations count as numbers of days, so a mistake would not show by itself.
                 if before and now and before != now and before != "text" and {before, now} & _TIMES:
-                    raise TypeError(f"{name} held {before} in the fit, but holds {now} here. Convert it.")
+                    raise changed_kind(name, before, now)
             known = self.fingerprints.get(expression)
             if known is not None and known != fingerprint(expression, self.evaluator, table):
                 warn(

@@ -134,12 +134,9 @@ class _Groups:
         return dict(zip(self.cells(nesting.groups), found, strict=True))
 
     def _numbered(self, term: Product) -> tuple[np.ndarray, np.ndarray]:
-        if term not in self._latest:  # the questions about one grouping come together
-            self._latest = {term: self._number(term)}
-        return self._latest[term]
-
-    def _number(self, term: Product) -> tuple[np.ndarray, np.ndarray]:
         """The group of each row in use, and a row of each group."""
+        if term in self._latest:  # the questions about one grouping come together
+            return self._latest[term]
         if term in self._effects:
             ids = pd.factorize(pd.factorize(self._effects[term])[0][self.rows])[0]
         else:
@@ -149,6 +146,7 @@ class _Groups:
                 ids = pd.factorize(ids * len(value.distinct) + value.ids[self.rows])[0]
         examples = np.empty(ids.max(initial=-1) + 1, np.intp)
         examples[ids] = self.rows
+        self._latest = {term: (ids, examples)}
         return ids, examples
 
     def _at(self, factor: Expression, rows: np.ndarray) -> list[list[Any]]:

@@ -32,20 +32,16 @@ class Columns:
             self.native = pyarrow.table(self.native)
         self.labels, self._read = labels, dict[str, Column]()
         self.names, self.length = {str(label): label for label in labels}, len(self.native)
-        self.index = (
-            self.native.index if isinstance(self.native, pd.DataFrame) else pd.RangeIndex(self.length)
-        )
+        is_pandas = isinstance(self.native, pd.DataFrame)
+        self.index = self.native.index if is_pandas else pd.RangeIndex(self.length)
 
     @property
     def variables(self) -> tuple[str, ...]:
         """The names, less those of an index that pandas has stored as columns."""
-        stored = getattr(
-            getattr(type(self.native), "schema", None) and self.native.schema, "pandas_metadata", None
-        )
+        schema = self.native.schema if hasattr(type(self.native), "schema") else None
+        stored = getattr(schema, "pandas_metadata", None)
         index = stored["index_columns"] if stored else []
-        return tuple(
-            name for name in self.names if name not in index and not name.startswith("__index_level_")
-        )
+        return tuple(name for name in self.names if not (name in index or name.startswith("__index_level_")))
 
     def take(self, names: Iterable[str], rows: np.ndarray) -> "Columns":
         columns = {name: getattr(self.column(name), "array", self.column(name))[rows] for name in names}
@@ -76,11 +72,10 @@ class Columns:
         """A column for Python code to work on. Narrow types would overflow or round there."""
         values = self.column(name)
         if not isinstance(values, np.ndarray):
-            return values if not _exact_in_float(values) else values.astype(float)
-        wide = values.dtype.kind == "f" or _exact_in_float(values)
-        return pd.Series(
-            values.astype(float, copy=False) if wide else values, self.index, name=name, copy=False
-        )
+            return values.astype(float) if _exact_in_float(values) else values
+        if values.dtype.kind == "f" or _exact_in_float(values):
+            values = values.astype(float, copy=False)
+        return pd.Series(values, self.index, name=name, copy=False)
 
     def _convert(self, native: Any, name: str) -> Column:
         if isinstance(native, pd.Series):
@@ -141,27 +136,19 @@ def as_column(series: pd.Series, name: str) -> Column:
         if kind in ("period", "timedelta"):
             return series.infer_objects()
         if kind == "mixed" and all(isinstance(value, pd.offsets.BaseOffset) for value in series.dropna()):
-            return series.map(lambda span: span.n, na_action="ignore").to_numpy(
-                float, na_value=np.nan
-            )  # of periods
-        if kind not in ("integer", "boolean", "date", "datetime"):
-            return series
-        series = (
-            series.convert_dtypes()
-            if kind in ("integer", "boolean")
-            else pd.to_datetime(series, utc=kind == "datetime")
-        )
+            periods = series.map(lambda span: span.n, na_action="ignore")
+            return periods.to_numpy(float, na_value=np.nan)
+        if kind in ("date", "datetime"):
+            return pd.to_datetime(series, utc=kind == "datetime")
+        if kind in ("integer", "boolean"):
+            series = series.convert_dtypes()
     elif isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
-        return (
-            series.astype(dtype.numpy_dtype) if getattr(dtype.pyarrow_dtype, "tz", None) is None else series
-        )
+        return series if getattr(dtype.pyarrow_dtype, "tz", None) else series.astype(dtype.numpy_dtype)
     if series.dtype.kind == "b":
         return series.astype("boolean") if series.hasnans else series.to_numpy(bool)
+    if series.dtype.kind in "iu" and not _exact_in_float(series):
+        return series
     if pd.api.types.is_numeric_dtype(series.dtype):
-        if isinstance(series.dtype, pd.CategoricalDtype) or (
-            series.dtype.kind in "iu" and not _exact_in_float(series)
-        ):
-            return series
         narrow = series.dtype.kind == "f" and getattr(series.dtype, "itemsize", 8) == 4
         return series.to_numpy(np.float32 if narrow else float, na_value=np.nan)
     return series

@@ -22,9 +22,8 @@ class Values:
         self.length, self.factors = table.length, dict[Expression, Numbers | Numbered]()
         for expression in parsed.regressors:
             value = evaluator.evaluate(expression, table)
-            self.factors[expression] = (
-                value if isinstance(value, Numbers) else Numbered.of(value, expression.text)
-            )
+            numbered = value if isinstance(value, Numbers) else Numbered.of(value, expression.text)
+            self.factors[expression] = numbered
         self._widen(parsed, evaluator)
         self.outcomes: dict[str, np.ndarray] = {}
         for expression in parsed.outcomes * outcomes:
@@ -64,9 +63,8 @@ class Values:
         if self.outcomes:
             missing |= functools.reduce(np.logical_and, map(np.isnan, self.outcomes.values()))
         for value in self.factors.values():
-            for flaw in (
-                [value.ids < 0] if isinstance(value, Numbered) else map(np.isnan, value.columns.values())
-            ):
+            flaws = [value.ids < 0] if isinstance(value, Numbered) else map(np.isnan, value.columns.values())
+            for flaw in flaws:
                 missing |= flaw
         return ~functools.reduce(np.logical_or, self.absent, missing)
 
