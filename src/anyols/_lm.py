@@ -66,6 +66,5 @@ def lm(
     options = Options.checked(True, method, precision, missing, None)
     drop_singletons = check_flag("drop_singletons", drop_singletons)
     covariance = choose_covariance(cov)
-    return fit_formula(
-        data, Request(formula, weights, covariance, by, options, backend, progress, drop_singletons, caller)
-    )
+    request = Request(formula, weights, covariance, by, options, backend, progress, drop_singletons, caller)
+    return fit_formula(data, request)

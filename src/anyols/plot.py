@@ -125,13 +125,8 @@ def coefficients(
     ax.set_yticks(range(len(terms)), [_literal(textwrap.fill(term, 40)) for term in terms])
     ax.set(ylim=(len(terms) - 0.5, -0.5), xlabel=f"Coefficient, with its {100 * level:g}% interval")
     if len(singles) > 1:
-        ax.legend(
-            marks,
-            [_literal(name) for name, _ in singles],
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            frameon=False,
-        )
+        entries = [_literal(name) for name, _ in singles]
+        ax.legend(marks, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax.figure
 
 
@@ -184,10 +179,8 @@ def _quantiles(ax: Any, scatter: Any, sample: PlotPoints, extremes: PlotPoints |
         ranks, low, high = (np.arange(EXTREMES) + 0.5) / count, slice(EXTREMES), slice(-EXTREMES, None)
         middle = (values > tails[0][EXTREMES - 1]) & (values < tails[0][-EXTREMES])
         shares = np.concatenate([ranks, shares[middle], 1 - ranks[::-1]])
-        values, rows = (
-            np.concatenate([t[low], own[middle], t[high]])
-            for t, own in zip(tails, (values, rows), strict=True)
-        )
+        values = np.concatenate([tails[0][low], values[middle], tails[0][high]])
+        rows = np.concatenate([tails[1][low], rows[middle], tails[1][high]])
     scatter(ax, special.ndtri(shares), values, rows, np.abs(values))
     ax.axline((0, quartiles.mean()), slope=np.ptp(quartiles) / (2 * special.ndtri(0.75)), **_GUIDE)
 

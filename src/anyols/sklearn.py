@@ -107,9 +107,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
                 f"X for {type(self).__name__}.predict() must use the same namespace as in fit() while "
                 "array_api_dispatch is on. Convert it."
             )
-        X = validate_data(
-            self, X, reset=False, **({"skip_check_array": True} if _on_device(X) else _AS_GIVEN)
-        )
+        checks = {"skip_check_array": True} if _on_device(X) else _AS_GIVEN
+        X = validate_data(self, X, reset=False, **checks)
         values = self.fit_.predict(X)
         ops = backend_of(values)
         with ops.scope(values):
