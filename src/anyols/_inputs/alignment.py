@@ -24,24 +24,20 @@ def check_indexes(**arguments: Any) -> None:
         if (found := _labelled(name, value, matrix_axes))
     ]
     for first, other in itertools.combinations(labelled, 2):
-        for (dimension, index), (other_dimension, other_index) in zip(
-            first.paired, other.paired, strict=False
-        ):
-            if dimension != other_dimension and (
-                dimension in other.dimensions or other_dimension in first.dimensions
-            ):
+        pairs = zip(first.paired, other.paired, strict=False)
+        for (dimension, index), (other_dimension, other_index) in pairs:
+            is_shared = dimension in other.dimensions or other_dimension in first.dimensions
+            if is_shared and dimension != other_dimension:
                 raise ValueError(
                     f"{first.name} has the dimensions {first.dimensions} and {other.name} has "
                     f"{other.dimensions}, which would pair {dimension!r} with {other_dimension!r}. "
                     "Use .transpose() to put batch dimensions first, then the rows, then any columns."
                 )
             if index is not None and other_index is not None and not index.equals(other_index):
-                align = (
-                    f".reindex_like({first.name})" if first.dimensions else f".reindex({first.name}.index)"
-                )
+                align = ".reindex_like({})" if first.dimensions else ".reindex({}.index)"
                 raise ValueError(
                     f"The indexes of {first.name} and {other.name} differ. Align them, for instance with "
-                    f"{align}, or pass .to_numpy() to pair the rows by position."
+                    f"{align.format(first.name)}, or pass .to_numpy() to pair the rows by position."
                 )
 
 

@@ -1,8 +1,9 @@
 """Arguments as arrays of one library, on one device."""
 
 import functools
+import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,11 +23,16 @@ def as_array(value: Any, name: str, labels: Sequence[Any] | None = None) -> Arra
         value = _from_cudf(value, name, labels)
     if not is_device_array(value):
         return read_numbers(value, name, labels)
-    if backend_of(value).xp.isdtype(value.dtype, "complex floating"):
+    ops = backend_of(value)
+    if ops.xp.isdtype(value.dtype, "complex floating"):
         refuse_complex(name)
-    if not backend_of(value).xp.isdtype(value.dtype, ("real floating", "integral", "bool")):
-        raise TypeError(f"{name} has type {value.dtype}, but must hold real numbers. Convert it first.")
-    return backend_of(value).admit(value)
+    if not ops.xp.isdtype(value.dtype, ("real floating", "integral", "bool")):
+        _refuse_type(name, value.dtype)
+    return ops.admit(value)
+
+
+def _refuse_type(name: str, dtype: Any) -> NoReturn:
+    raise TypeError(f"{name} has type {dtype}, but must hold real numbers. Convert it first.")
 
 
 def _from_cudf(frame: Any, name: str, labels: Sequence[Any] | None) -> Array:
@@ -36,9 +42,7 @@ def _from_cudf(frame: Any, name: str, labels: Sequence[Any] | None) -> Array:
     types = dict(frame.dtypes) if frame.ndim == 2 else {frame.name: frame.dtype}
     for label, dtype in types.items():
         if getattr(dtype, "kind", "O") not in "fiub":
-            raise TypeError(
-                f"{name}[{label!r}] has type {dtype}, but must hold real numbers. Convert it first."
-            )
+            _refuse_type(f"{name}[{label!r}]", dtype)
     narrow = all(dtype == np.float32 for dtype in types.values())
     dtype = np.float32 if narrow else np.float64
     if any(own.kind != "f" for own in types.values()):
@@ -78,7 +82,7 @@ def check_same_place(like: Array, array: Array, name: str, owner: str = "X") -> 
     if backend_of(array) is not ops:
         raise TypeError(
             f"{name} is a {_library(array)} array, but {owner} is in {_library(like)}. "
-            f"Convert one to the other's library."
+            "Convert one to the other's library."
         )
     here, there = ops.device(like), ops.device(array)
     if here is not None and there is not None and here != there:
@@ -108,7 +112,7 @@ def result_type(X: Array, *others: Array) -> str:
     return "float64" if min(bits, widest) > 32 else "float32"
 
 
-def storage_eps(array: Array, least: float = 2.0**-52) -> tuple[float, ...]:
+def storage_eps(array: Array, least: float = sys.float_info.epsilon) -> tuple[float, ...]:
     """The relative precision with which `array` is stored, or `least`; for each column if they differ."""
     ops = backend_of(array)
     dtypes = array.column_dtypes if isinstance(array, LazyMatrix) else ()

@@ -127,15 +127,15 @@ def _read_masked(array: np.ma.MaskedArray, name: str) -> np.ndarray | LazyMatrix
     mask = np.ma.getmask(array)
     if not isinstance(mask, np.ndarray) or not mask.any():
         return _real(np.asarray(array.data), name)
-    data = _real(
-        np.where(mask, np.nan, array.data) if array.dtype == object else np.asarray(array.data), name
-    )
+    data = np.where(mask, np.nan, array.data) if array.dtype == object else np.asarray(array.data)
+    data = _real(data, name)
     if data.ndim < 2:
         return np.where(mask, np.nan, data)
-    dtype = np.result_type(data.dtype, np.nan)
-    return LazyMatrix(
-        lambda rows: np.where(mask[..., rows, :], np.nan, data[..., rows, :]), data.shape, dtype
-    )
+
+    def read(rows: Any) -> np.ndarray:
+        return np.where(mask[..., rows, :], np.nan, data[..., rows, :])
+
+    return LazyMatrix(read, data.shape, np.result_type(data.dtype, np.nan))
 
 
 def chosen_labels(table: Any, name: str, wanted: Sequence[Any] | None) -> tuple[Any, ...]:

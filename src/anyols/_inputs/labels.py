@@ -1,7 +1,10 @@
 """Labels of any kind as small integers on the device of the data."""
 
+import contextlib
 import dataclasses
 import datetime
+import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -82,11 +85,7 @@ class Levels:
     def find(self, labels: np.ndarray) -> np.ndarray:
         """The position of each of `labels`, or -1."""
         known = self.values
-        if (
-            "M" in (known.dtype.kind, labels.dtype.kind)
-            and labels.dtype.kind in "MO"
-            and known.dtype.kind in "MO"
-        ):
+        if {known.dtype.kind, labels.dtype.kind} in ({"M"}, {"M", "O"}):  # dates, in any unit or as objects
             known, labels = known.astype("M8[ns]"), labels.astype("M8[ns]")
         if known.dtype.kind == labels.dtype.kind != "O" and (known[1:] > known[:-1]).all() and len(known):
             places = np.minimum(np.searchsorted(known, labels), len(known) - 1)
@@ -95,14 +94,19 @@ class Levels:
         return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)
 
 
+def look_up(ops: Backend, table: Array, ids: Array) -> Array:
+    """`table[ids]`, for `ids` of any shape. The array API takes only a vector of them."""
+    entries = ops.xp.take(table, ops.xp.reshape(ids, (math.prod(ids.shape),)), axis=0)
+    return ops.xp.reshape(entries, (*ids.shape, *table.shape[1:]))
+
+
 def regroup(labels: dict[str, Any], rows: IndexedRows) -> dict[str, Any]:
     return {name: _regroup(rows.ops, own, rows.index) for name, own in labels.items()}
 
 
 def _regroup(ops: Backend, labels: Codes | Times, index: Array) -> Codes | Times:
     """The labels of the rows at `index`. `Codes` are renumbered in each group, to keep them few."""
-    xp, length = ops.xp, index.shape[-1]
-    ids = xp.reshape(xp.take(labels.ids, xp.reshape(xp.where(index < 0, 0, index), (-1,))), index.shape)
+    ids, length = look_up(ops, labels.ids, ops.xp.where(index < 0, 0, index)), index.shape[-1]
     if isinstance(labels, Codes) and labels.count > length:
         return Codes(renumber(ops, ids), length)
     return replace(labels, ids=ids)
@@ -131,7 +135,8 @@ def encode(labels: Any, name: str, n: int, most_codes: int = 0, compact: bool = 
     if is_cudf(labels):
         labels = _from_cudf(labels)
     if hasattr(labels, "factorize") and labels.dtype.kind in "OT":
-        return _encode_by_pandas(labels, name, n)
+        with contextlib.suppress(TypeError):  # the general route says what is wrong
+            return _encode_by_pandas(labels, name, n)
     values = labels if is_device_array(labels) else host_labels(labels)
     _check_shape(values, name, n)
     ops = backend_of(values)
@@ -149,12 +154,10 @@ def encode(labels: Any, name: str, n: int, most_codes: int = 0, compact: bool = 
             levels, ids = ops.segments.unique_inverse(values)
             return Encoded(ids, levels.shape[0], levels)
         levels, _ = ops.segments.unique_inverse(values[~missing])
-        ids = (
-            xp.where(missing, 0, xp.searchsorted(levels, values))
-            if levels.shape[0]
-            else ops.cast(~missing, xp.int32)
-        )
-        return Encoded(ids, max(1, levels.shape[0]), levels, missing)
+        if levels.shape[0] == 0:
+            return Encoded(ops.cast(~missing, xp.int32), 1, levels, missing)
+        ids = xp.where(missing, 0, xp.searchsorted(levels, values))
+        return Encoded(ids, levels.shape[0], levels, missing)
 
 
 def _from_cudf(labels: Any) -> Any:
@@ -170,12 +173,7 @@ def _from_cudf(labels: Any) -> Any:
 def _encode_by_pandas(labels: Any, name: str, n: int) -> Encoded:
     """pandas finds the distinct labels far faster, and leaves only those to be sorted."""
     _check_shape(labels, name, n)
-    try:
-        codes, distinct = labels.factorize()
-    except TypeError as error:
-        raise TypeError(
-            f"{name} has labels that cannot be sorted ({error}). Give them all one type."
-        ) from None
+    codes, distinct = labels.factorize()
     few = _encode_objects([*distinct, None], name, _declared_order(labels))
     missing = few.missing[codes]  # type: ignore[index]
     return Encoded(few.ids[codes], few.count, few.levels, missing if missing.any() else None)
@@ -207,18 +205,14 @@ def _check_shape(values: Array, name: str, n: int) -> None:
 def host_labels(labels: Any) -> np.ndarray:
     """An array that keeps labels apart: NumPy would round integers beside a null, or make text of NaN."""
     if isinstance(labels, list | tuple):
-        array = np.fromiter(labels, object, len(labels))
-    elif isinstance(labels, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(labels), np.array(None), labels.data.astype(object))
-    else:
-        array, declared = np.asarray(labels), getattr(labels, "dtype", getattr(labels, "type", ""))
-        rounded = array.dtype.kind == "f" and not any(
-            word in str(declared).lower() for word in ("float", "double")
-        )
-        zoned = array.dtype.kind == "M" and getattr(declared, "time_zone", getattr(declared, "tz", None))
-        if rounded or zoned:
-            listed = labels.to_pylist() if hasattr(labels, "to_pylist") else list(labels)
-            array = np.fromiter(listed, object, len(listed))
+        return np.fromiter(labels, object, len(labels))
+    if isinstance(labels, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(labels), np.array(None), labels.data.astype(object))
+    array, declared = np.asarray(labels), getattr(labels, "dtype", getattr(labels, "type", ""))
+    rounded = array.dtype.kind == "f" and not re.search("float|double", str(declared).lower())
+    zoned = array.dtype.kind == "M" and getattr(declared, "time_zone", getattr(declared, "tz", None))
+    if rounded or zoned:
+        return host_labels(labels.to_pylist() if hasattr(labels, "to_pylist") else list(labels))
     return array
 
 
@@ -294,15 +288,12 @@ def without_unlabelled(rows: DenseRows, missing: Array | None, name: str) -> Den
     with ops.eagerly():
         missing = on_device(rows, missing, name) == 1
         if rows.drop_missing or (rows.weights is not None and ops.is_traced(rows.weights)):
-            weights = (
-                ops.full(missing.shape, 1, missing, rows.dtype) if rows.weights is None else rows.weights
-            )
-            weights = ops.cast(weights, rows.dtype)
+            given = ops.full(missing.shape, 1, missing, rows.dtype) if rows.weights is None else rows.weights
+            weights = ops.cast(given, rows.dtype)
             return replace(rows, weights=xp.where(missing & (weights > 0), np.nan, weights))
         if rows.weights is not None:
-            missing = xp.any(
-                xp.reshape(missing & ops.cast(rows.weights, xp.bool), (-1, missing.shape[0])), axis=0
-            )
+            in_use = missing & ops.cast(rows.weights, xp.bool)
+            missing = xp.any(xp.reshape(in_use, (-1, missing.shape[0])), axis=0)
         if ops.may_hold(missing):
             row = int(xp.argmax(ops.cast(missing, xp.int8)))
             raise ValueError(f'{name} has a missing label at row {row}. Fill it, or pass missing="drop".')

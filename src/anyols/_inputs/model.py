@@ -1,4 +1,4 @@
-"""What the user asked for, as a fit remembers it."""
+"""What the user asked for and what the data was like, as a fit remembers it."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -54,3 +54,33 @@ class Model(NamedTuple):
     effect_names: tuple[str, ...] = ()
     drop_singletons: bool = True
     formula: Formula | None = None
+
+
+class Layout(NamedTuple):
+    """What X, y and the weights are like, whatever their rows. Checkpoints store these fields by name."""
+
+    p: int
+    k: int
+    labels: tuple[Any, ...] | None
+    outcomes: tuple[Any, ...] | None
+    outcome_axis: bool
+    """Whether y came with an axis of outcomes."""
+    result_type: str
+    x_eps: tuple[float, ...]
+    y_eps: float
+    weights: str | None
+    """Their kind, "precision" or "frequency"."""
+
+    def model(self, names: tuple[str, ...], missing: str, rows: int) -> Model:
+        return Model(
+            names=names,
+            labels=self.labels,
+            outcomes=self.outcomes,
+            outcome_axis=self.outcome_axis,
+            result_type=self.result_type,
+            weighted=self.weights is not None,
+            frequency=self.weights == "frequency",
+            drop_missing=missing == "drop",
+            x_eps=self.x_eps,
+            rows=rows,
+        )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_SAMPLE_ROWS = 256
+_SAMPLE_ROWS = 256  # enough for a median and a rough spread
 # A column this many spreads from zero loses two of float32's seven digits, which leaves the five aimed for.
 _MOST_SPREADS = 64
 

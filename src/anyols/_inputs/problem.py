@@ -1,7 +1,7 @@
 """X, y and weights, checked against each other and laid out as rows."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,29 +9,22 @@ from anyols._array import Array
 from anyols._backends import backend_of
 from anyols._inputs.alignment import check_indexes
 from anyols._inputs.arrays import as_array, beside, columns_beside, result_type, storage_eps
-from anyols._inputs.host import whole
+from anyols._inputs.host import column_labels, series_name, whole
+from anyols._inputs.model import Layout
 from anyols._inputs.options import Options
 from anyols._inputs.weights import checked_counts, unwrap
 from anyols._rows import DenseRows
 from anyols._rows.sharded import spread
 
-MOST_COLUMNS = 20_000
-
-
-class Problem(NamedTuple):
-    rows: DenseRows
-    outcome_axis: bool
-    """Whether y came with an axis of outcomes."""
-    result_type: str
-    x_eps: tuple[float, ...]
-    y_eps: float
+MOST_COLUMNS = 20_000  # their Gram matrix alone takes 3.2 GB
 
 
 def read_problem(
     X: Any, y: Any, weights: Any, options: Options, labels: dict[str, Any], allow_empty: bool = False
-) -> Problem:
+) -> tuple[DenseRows, Layout]:
     weights, frequency = unwrap(weights)
     check_indexes(X=X, y=y, weights=weights, **labels)
+    columns, outcomes = column_labels(X), column_labels(y) or series_name(y)
     X, y = read_design(X), as_array(y, "y")
     n, p = X.shape[-2:]
     check_columns(p, "X")
@@ -45,7 +38,9 @@ def read_problem(
     if frequency:
         weights = checked_counts(weights)
     rows = spread(DenseRows(X, y, weights, dtype, options.missing == "drop", frequency))
-    return Problem(rows, outcome_axis, kind, storage_eps(X), min(storage_eps(y)))
+    x_eps, y_eps = storage_eps(X), min(storage_eps(y))
+    weighting = None if weights is None else "frequency" if frequency else "precision"
+    return rows, Layout(p, y.shape[-1], columns, outcomes, outcome_axis, kind, x_eps, y_eps, weighting)
 
 
 def check_columns(count: int, name: str) -> None:

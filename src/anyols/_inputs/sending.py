@@ -1,12 +1,12 @@
 """Host rows, sent to the device of a backend."""
 
 from collections.abc import Callable
-from typing import Any
 
 from anyols._array import Array, Backend
 from anyols._backends import is_device_array
 from anyols._inputs.arrays import float_bits, has_float64, storage_eps
 from anyols._inputs.host import LazyMatrix
+from anyols._inputs.model import Layout
 from anyols._inputs.narrowing import keeping_offsets
 from anyols._rows import DenseRows
 
@@ -42,11 +42,11 @@ def send(rows: DenseRows, span: slice, target: Backend, precision: str) -> Calla
     return arrive
 
 
-def narrowed(record: Any, rows: DenseRows) -> Any:
-    """A record of `result_type`, `x_eps` and `y_eps`, as they are on the device of `rows`."""
+def narrowed(layout: Layout, rows: DenseRows) -> Layout:
+    """`layout`, with the precision that is left on the device of `rows`."""
     widest = float_bits(rows.ops, rows.ops.widest("float", rows.X))
-    return record._replace(
-        result_type=min(record.result_type, f"float{widest}"),
-        x_eps=tuple(max(eps, *storage_eps(rows.X)) for eps in record.x_eps),
-        y_eps=max(record.y_eps, *storage_eps(rows.y)),
+    return layout._replace(
+        result_type=min(layout.result_type, f"float{widest}"),
+        x_eps=tuple(max(eps, *storage_eps(rows.X)) for eps in layout.x_eps),
+        y_eps=max(layout.y_eps, *storage_eps(rows.y)),
     )

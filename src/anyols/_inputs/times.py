@@ -4,21 +4,16 @@ import dataclasses
 import datetime
 import numbers
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from anyols._array import Array
 
-_YEARS = 1500, 2200
-_FEWEST_DATES = 6
-_DATE_DIGITS: dict[str, Any] = {
-    "yyyyq": (10, (10, 1, 4)),
-    "yyyymm": (100, (100, 1, 12)),
-    "yyyyww": (100, (100, 1, 53)),
-    "yyyymmdd": (10_000, (10_000, 100, 12), (100, 1, 31)),
-}
-"""The place value of the year; then for each field, the place value above it, its own, and its last value."""
+_FIRST_YEAR, _LAST_YEAR = 1500, 2200  # numbers that start otherwise are unlikely to be dates
+_FEWEST_DATES = 6  # fewer numbers could look like dates by chance
+_DATE_FIELDS = {"yyyyq": (4,), "yyyymm": (12,), "yyyyww": (53,), "yyyymmdd": (12, 31)}
+"""The last value of each field after the year."""
 
 
 class Clocks(NamedTuple):
@@ -56,14 +51,15 @@ def date_digits(levels: np.ndarray) -> str | None:
     """The pattern of sorted numbers that spell dates of more than one month or year, such as "yyyymm"."""
     if len(levels) < _FEWEST_DATES or not all(isinstance(end, numbers.Real) for end in levels[[0, -1]]):
         return None
-    for pattern, (year, *fields) in _DATE_DIGITS.items():
-        if _YEARS[0] * year <= levels[0] and levels[-1] < _YEARS[1] * year:
+    for pattern, last_values in _DATE_FIELDS.items():
+        base = 10 ** len(str(last_values[-1]))
+        year = base ** len(last_values)
+        if _FIRST_YEAR * year <= levels[0] and levels[-1] < _LAST_YEAR * year:
             values = levels.astype(np.int64)
-            parts = [(values % above // below, most) for above, below, most in fields]
-            carry = fields[-1][0]
-            valid = all(((part >= 1) & (part <= most)).all() for part, most in parts)
+            fields = np.transpose(np.unravel_index(values % year, [base] * len(last_values)))
+            valid = ((fields >= 1) & (fields <= last_values)).all()
             # Steps of a whole year, or month, leave no false gaps.
-            if valid and values[0] // carry < values[-1] // carry and np.ptp(values % year) > 0:
+            if valid and values[0] // base < values[-1] // base and np.ptp(values % year) > 0:
                 return pattern
     return None
 

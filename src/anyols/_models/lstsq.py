@@ -70,12 +70,9 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
         x, rss, rank, s = _empty(rows) if 0 in a.shape else _solved(rows, rcond)
         if m <= n or (a.ndim == 2 and not ops.is_traced(rank) and int(rank) < n):
             rss = rss[..., :0]
-        return (
-            ops.cast(x.mT if several else x[..., 0, :], kind),
-            ops.cast(rss, kind),
-            ops.freeze(rank) if a.ndim == 2 else rank,
-            ops.cast(s, kind),
-        )
+        x = x.mT if several else x[..., 0, :]
+        rank = ops.freeze(rank) if a.ndim == 2 else rank
+        return ops.cast(x, kind), ops.cast(rss, kind), rank, ops.cast(s, kind)
 
 
 def _solved(rows: DenseRows, rcond: float | None) -> tuple[Array, Array, Array, Array]:
@@ -92,9 +89,5 @@ def _empty(rows: DenseRows) -> tuple[Array, Array, Array, Array]:
     ops, batch, (n, k) = rows.ops, rows.X.shape[:-2], (rows.X.shape[-1], rows.y.shape[-1])
     b = ops.cast(whole(rows.y), rows.dtype)
     rss = ops.full((*batch, k), 0, b) + ops.columns.squares(b.mT)
-    return (
-        ops.full((*batch, k, n), 0, b),
-        rss,
-        ops.full(batch, 0, b, ops.xp.int32),
-        ops.full((*batch, 0), 0, b),
-    )
+    x, s = ops.full((*batch, k, n), 0, b), ops.full((*batch, 0), 0, b)
+    return x, rss, ops.full(batch, 0, b, ops.xp.int32), s

@@ -33,49 +33,37 @@ class Task(NamedTuple):
 
 def prepare(data: Data, covariance: Covariance, options: Options, target: Backend | None = None) -> Task:
     X, y, weights, by, absorb = data
-    columns, sets = column_labels(X), {} if absorb is None else label_sets(absorb, "absorb")
-    problem = read_problem(X, y, weights, options, covariance.columns() | {"by": by} | sets)
-    if target is not None and needs_sending(problem.rows, target):
-        rows = send(problem.rows, slice(None), target, options.precision)()
-        problem = narrowed(problem._replace(rows=rows), rows)
-    rows, (n, p), intercept = problem.rows, problem.rows.X.shape[-2:], options.intercept and not sets
-    names = coefficient_names(options.names, columns or series_name(X), p, options.intercept or bool(sets))
+    sets = {} if absorb is None else label_sets(absorb, "absorb")
+    rows, layout = read_problem(X, y, weights, options, covariance.columns() | {"by": by} | sets)
+    if target is not None and needs_sending(rows, target):
+        rows = send(rows, slice(None), target, options.precision)()
+        layout = narrowed(layout, rows)
+    columns = layout.labels or series_name(X)
+    names = coefficient_names(options.names, columns, layout.p, options.intercept or bool(sets))
+    model = layout.model(names, options.missing, rows.X.shape[-2])
     if sets:
         if by is not None:
             raise ValueError("absorb is not supported with by. Fit each group on its own.")
         check_absorbable(rows, covariance)
-        names = names[1:]
+        model = model._replace(names=names[1:], effect_names=_effect_names(absorb, sets))
     if by is not None or sets:
         rows = rows.gathered("absorb" if sets else "by")
     rows, labels = covariance.bind(rows)
-    groups = levels = ungrouped = None
+    groups = ungrouped = None
     if by is not None:
         rows, groups, levels, unlabelled = _numbered(rows, by, "by")
         ungrouped = None if unlabelled is None else on_device(rows, unlabelled, "by") == 1
+        model = model._replace(rows=0, groups=levels)
     effects = []
     for name, ids in sets.items():
-        rows, *effect, _ = _numbered(rows, ids, name)
-        effects.append(effect)
-    model = Model(
-        names=names,
-        labels=columns,
-        outcomes=column_labels(y) or series_name(y),
-        outcome_axis=problem.outcome_axis,
-        result_type=problem.result_type,
-        weighted=weights is not None,
-        frequency=rows.frequency,
-        drop_missing=rows.drop_missing,
-        x_eps=problem.x_eps,
-        rows=n if by is None else 0,
-        groups=levels,
-        effects=tuple(own for _, own in effects),
-        effect_names=_effect_names(absorb, sets),
-    )
-    settings = Settings(intercept, METHODS[options.method], problem.x_eps, problem.y_eps)
-    return Task(rows, settings, covariance, labels, groups, model, ungrouped, [codes for codes, _ in effects])
+        rows, codes, levels, _ = _numbered(rows, ids, name)
+        effects.append(codes)
+        model = model._replace(effects=(*model.effects, levels))
+    settings = Settings(options.intercept and not sets, METHODS[options.method], layout.x_eps, layout.y_eps)
+    return Task(rows, settings, covariance, labels, groups, model, ungrouped, effects)
 
 
-def _numbered(rows: DenseRows, labels: Any, name: str) -> tuple[DenseRows, Any, Any, Array | None]:
+def _numbered(rows: DenseRows, labels: Any, name: str) -> tuple[DenseRows, Codes, Levels, Array | None]:
     """The rows that have a label, the `Codes` and `Levels` of the labels, and which rows lack one."""
     encoded = encode(labels, name, rows.length)
     rows, levels = without_unlabelled(rows, encoded.missing, name), Levels.of(encoded)

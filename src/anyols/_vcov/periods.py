@@ -1,12 +1,10 @@
 """Times as whole numbers of periods. Each problem of a batch finds its own period, from its own rows."""
 
-import math
-
 import numpy as np
 
 from anyols._array import Array, Backend, compiled, map_leaves
 from anyols._backends import backend_of
-from anyols._inputs.labels import Codes
+from anyols._inputs.labels import Codes, look_up
 from anyols._inputs.times import Clocks, Times, date_digits, fractions, read_clocks
 from anyols._rows import DenseRows, Rows, sort_by, take_last
 from anyols._rows.outcomes import outcomes_as_batch, outcomes_differ
@@ -103,7 +101,7 @@ def _while_traced(ops: Backend, times: Times, stamps: Array, counts: Array, reac
     clocks = map_leaves(lambda clock: ops.asarray(clock, like), clocks)
     result, _ = _count_periods(ops, clocks, stamps, used, reach=reach)
     # Times that are all the same are flagged as bad labels.
-    return xp.where(xp.any(used & _at(ops, strays, stamps), axis=-1, keepdims=True), 0, result)
+    return xp.where(xp.any(used & look_up(ops, strays, stamps), axis=-1, keepdims=True), 0, result)
 
 
 @compiled
@@ -117,9 +115,8 @@ def _count_periods(
     real = take_last(ops, used, order)[..., 1:] & (stamps[..., 1:] != stamps[..., :-1])
     gaps = ops.cast(real, stamps.dtype)
     if clocks is not None and real.shape[-1] > 0:
-        gaps = _gaps_in_periods(
-            ops, map_leaves(lambda clock: xp.where(real, xp.diff(_at(ops, clock, stamps)), 0), clocks), real
-        )
+        steps = map_leaves(lambda clock: xp.where(real, xp.diff(look_up(ops, clock, stamps)), 0), clocks)
+        gaps = _gaps_in_periods(ops, steps, real)
     sparse = xp.count_nonzero(gaps > 1, axis=-1) > xp.count_nonzero(gaps == 1, axis=-1)
     counted = xp.cumulative_sum(xp.where(gaps > reach, reach, gaps), axis=-1, include_initial=True)
     return take_last(ops, counted, ops.segments.stable_order(order)), sparse
@@ -160,8 +157,3 @@ def _gcd(ops: Backend, values: Array) -> Array:
     largest = xp.max(values, axis=-1, keepdims=True)
     start = xp.where(largest > 0, largest, 1), xp.any(largest > 0)
     return ops.flow.loop(lambda state: state[1], reduce, start, xp.iinfo(values.dtype).bits)[0]
-
-
-def _at(ops: Backend, table: Array, positions: Array) -> Array:
-    flat = ops.xp.reshape(positions, (math.prod(positions.shape),))
-    return ops.xp.reshape(ops.xp.take(table, flat), positions.shape)

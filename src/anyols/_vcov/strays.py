@@ -15,8 +15,8 @@ _FEW = 0.1
 """The largest share of the rows that can be strays. An extra bar at each close of trading is more."""
 _CHANCE = 1e-4
 """A grid is real if times at random would fit it less often than this. 1990, 2000, 2005 have no stray."""
-_FEWEST_ON_GRID = 3
-_FEWEST_MONTHS = 5
+_FEWEST_ON_GRID = 3  # any two times lie on a grid
+_FEWEST_MONTHS = 5  # fewer dates show no usual day of the month
 _DRIFT = 3
 """The days by which a weekend or a holiday moves a monthly date."""
 
@@ -104,9 +104,8 @@ def are_offset(ticks: np.ndarray, units: np.ndarray, lags: int) -> bool:
     _, first, unit = np.unique(units, return_index=True, return_inverse=True)
     step = int(np.gcd.reduce(ticks - ticks[first][unit]))
     places = step // max(1, _period(ticks))
-    return len(np.unique(ticks[first] % max(1, step))) < places <= lags and _beyond_chance(
-        len(ticks) - len(first), 0, places, _CHANCE
-    )
+    filled = len(np.unique(ticks[first] % max(1, step)))
+    return filled < places <= lags and _beyond_chance(len(ticks) - len(first), 0, places, _CHANCE)
 
 
 def _off_the_month(days: np.ndarray, crowded: np.ndarray, rows: np.ndarray) -> np.ndarray:

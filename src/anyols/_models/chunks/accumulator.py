@@ -1,6 +1,5 @@
 """`Accumulator`: a fit that takes its rows a chunk at a time, and can be merged, saved and resumed."""
 
-import functools
 import os
 import pathlib
 from collections.abc import Iterable
@@ -20,7 +19,7 @@ from anyols._vcov import Covariance, choose_covariance
 
 
 class Accumulator:
-    """A regression that is given its rows in chunks, and keeps only a few small triangles.
+    """A regression that is given its rows in chunks, and keeps only a few small triangular factors.
 
     Threads may share one. They reduce their chunks in parallel, and take turns only to add the results.
 
@@ -62,17 +61,17 @@ class Accumulator:
     @property
     def rows(self) -> int:
         """The number of rows taken, used or not."""
-        return sum(summary.rows for _, summary in self._statistics)
+        return sum(own.rows for _, own in self._statistics)
 
     def update(self, X: Any, y: Any, weights: Any = None) -> "Accumulator":
         """Take a chunk, and return this accumulator. If the chunk is refused, nothing has changed."""
         position = self.chunks
         with in_chunk(position):
-            part = read_chunk(Chunk(X, y, weights), position, self._options, clustered=False)
-        parts = delivered([part], backend_named(self._backend), self._options.precision)
-        summary = merge_pairwise(SufficientStatistics.merged, map(self._statistics_of, parts))
+            piece = read_chunk(Chunk(X, y, weights), position, self._options, clustered=False)
+        pieces = delivered([piece], backend_named(self._backend), self._options.precision)
+        statistics = merge_pairwise(SufficientStatistics.merged, map(self._statistics_of, pieces))
         with in_chunk(position), lock_for(id(self)):
-            return self._take([(1, summary)])
+            return self._take([(1, statistics)])
 
     def merge(self, other: "Accumulator") -> "Accumulator":
         """Take all the chunks of `other`, which is left as it is, and return this accumulator."""
@@ -92,12 +91,9 @@ class Accumulator:
                 f"{covariance.name} errors are not supported by Accumulator, since they need the rows "
                 "again. Use ols_chunks."
             )
-        statistics = [summary for _, summary in self._statistics]
-        total = (
-            functools.reduce(lambda later, earlier: earlier.merged(later), statistics[::-1])
-            if statistics
-            else None
-        )
+        total = None
+        for _, earlier in reversed(self._statistics):
+            total = earlier if total is None else earlier.merged(total)
         return fit_statistics(total, covariance, self._options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -116,19 +112,19 @@ class Accumulator:
     def __repr__(self) -> str:
         return f"<anyols.Accumulator: {self.rows:,} rows in {self.chunks:,} chunks>"
 
-    def _statistics_of(self, part: Piece) -> SufficientStatistics:
-        usual = all(part.length * count == summary.rows for count, summary in self._statistics[:1])
-        with in_chunk(part.position), part.rows.ops.scope(part.rows.X):
-            return statistics_of(part if usual else padded(part), self._options)
+    def _statistics_of(self, piece: Piece) -> SufficientStatistics:
+        usual = all(piece.length * count == own.rows for count, own in self._statistics[:1])
+        with in_chunk(piece.position), piece.rows.ops.scope(piece.rows.X):
+            return statistics_of(piece if usual else padded(piece), self._options)
 
     def _take(self, more: Iterable[tuple[int, SufficientStatistics]]) -> "Accumulator":
-        statistics = list(self._statistics)
-        for count, summary in more:
-            for _, earlier in statistics:
-                earlier.check_joins(summary)
-            while statistics and statistics[-1][0] <= count:
-                size, earlier = statistics.pop()
-                count, summary = count + size, earlier.merged(summary)
-            statistics.append((count, summary))
-        self._statistics = tuple(statistics)
+        kept = list(self._statistics)
+        for count, statistics in more:
+            for _, earlier in kept:
+                earlier.check_joins(statistics)
+            while kept and kept[-1][0] <= count:
+                size, earlier = kept.pop()
+                count, statistics = count + size, earlier.merged(statistics)
+            kept.append((count, statistics))
+        self._statistics = tuple(kept)
         return self

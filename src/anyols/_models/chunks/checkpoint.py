@@ -10,11 +10,11 @@ import numpy as np
 
 from anyols._array.gram import Shift
 from anyols._backends import backend_of
+from anyols._inputs.model import Layout
 from anyols._inputs.options import Options
 from anyols._kernels import Counts
 from anyols._linalg import Factor
 from anyols._models.chunks.drafts import replace_whole
-from anyols._models.chunks.reading import Layout
 from anyols._models.chunks.statistics import SufficientStatistics
 
 FORMAT = "anyols.Accumulator"
@@ -31,11 +31,9 @@ def write(
         parts.append({"chunks": chunks, "rows": rows, "empty": factor is None, **layout._asdict()})
         if factor is not None:
             to_host = backend_of(factor.r).to_host
-            for name, array in zip(
-                _ARRAYS,
-                (*factor.shift, factor.r, factor.qty, factor.residual_norm, *factor.counts),
-                strict=True,
-            ):
+            shift, (nobs, log_weight) = factor.shift, factor.counts
+            values = shift.x, shift.y, factor.r, factor.qty, factor.residual_norm, nobs, log_weight
+            for name, array in zip(_ARRAYS, values, strict=True):
                 arrays[f"{name}_{i}"] = np.asarray(to_host(array), np.int64 if name == "nobs" else np.float64)
     header = json.dumps({"options": options._asdict(), "parts": parts}, default=_plain_label)
     arrays |= {"format": np.array(FORMAT), "version": np.array(VERSION), "header": np.array(header)}
@@ -81,7 +79,8 @@ def _contents(stored: Any) -> tuple[Options, tuple[tuple[int, SufficientStatisti
             shapes = [(p,), (k,), (p + 1, p + 1), (p + 1, k), (k,), (), ()]
             if [a.shape for a in arrays] != shapes or not all(np.isfinite(a).all() for a in arrays):
                 raise ValueError("its arrays do not match its header")
-            factor = Factor(Shift(*arrays[:2]), arrays[2], arrays[3], arrays[4], Counts(*arrays[5:]))
+            x_shift, y_shift, r, qty, residual_norm, nobs, log_weight = arrays
+            factor = Factor(Shift(x_shift, y_shift), r, qty, residual_norm, Counts(nobs, log_weight))
         statistics.append((int(part["chunks"]), SufficientStatistics(layout, factor, int(part["rows"]))))
     if sum(chunks for chunks, _ in statistics) != stored["chunks"]:
         raise ValueError("its count of chunks does not match its header")

@@ -25,9 +25,8 @@ T = TypeVar("T")
 def ols_dask(data: Data, covariance: Covariance, options: Options) -> Fit:
     X, y, weights, by, absorb = data
     if by is not None or absorb is not None:
-        raise ValueError(
-            f"{'absorb' if by is None else 'by'} is not supported with Dask. Call .compute() first."
-        )
+        name = "absorb" if by is None else "by"
+        raise ValueError(f"{name} is not supported with Dask. Call .compute() first.")
     weights, frequency = unwrap(weights)
     require_ids(covariance)
     check_mergeable(covariance)
@@ -37,9 +36,9 @@ def ols_dask(data: Data, covariance: Covariance, options: Options) -> Fit:
     return fit_source(source, covariance, options)
 
 
-def _as_chunk(frequency: bool, ways: tuple[str, ...], parts: dict[str, Any]) -> Chunk:
-    weights = Frequency(parts["weights"]) if frequency else parts.get("weights")
-    return Chunk(parts["X"], parts["y"], weights, tuple(parts[name] for name in ways))
+def _as_chunk(frequency: bool, ways: tuple[str, ...], arguments: dict[str, Any]) -> Chunk:
+    weights = Frequency(arguments["weights"]) if frequency else arguments.get("weights")
+    return Chunk(arguments["X"], arguments["y"], weights, tuple(arguments[name] for name in ways))
 
 
 @dataclasses.dataclass
@@ -55,9 +54,9 @@ class DaskSource(ChunkSource):
         return self.chunks.reduce(functools.partial(reader._work, work, merge), merge)
 
     def _work(
-        self, work: Callable[[Piece], T], merge: Callable[[T, T], T], position: int, parts: dict[str, Any]
+        self, work: Callable[[Piece], T], merge: Callable[[T, T], T], position: int, arguments: dict[str, Any]
     ) -> T:
         with in_chunk(position):
-            part = read_chunk(self.as_chunk(parts), position, self.options, self.clustered)
-        pieces = delivered([part], backend_named(self.backend), self.options.precision)
+            whole = read_chunk(self.as_chunk(arguments), position, self.options, self.clustered)
+        pieces = delivered([whole], backend_named(self.backend), self.options.precision)
         return merge_pairwise(merge, (work(padded(piece)) for piece in pieces))

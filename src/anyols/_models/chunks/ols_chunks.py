@@ -11,14 +11,14 @@ from anyols._backends.forks import delaying_forks
 from anyols._fit import Fit
 from anyols._inputs.arrays import check_same_place
 from anyols._inputs.options import Options, check_flag
-from anyols._models.chunks.reading import Piece, in_chunk, read_chunk
+from anyols._models.chunks.reading import Piece, in_chunk, joined, read_chunk
 from anyols._models.chunks.streamed import ChunkSource, fit_source
 from anyols._models.chunks.transfer import delivered, in_few_shapes
 from anyols._vcov import Covariance, choose_covariance
 
 T = TypeVar("T")
 
-_QUIET_SECONDS = 2
+_QUIET_SECONDS = 2  # a shorter pass needs no progress bar
 
 
 def ols_chunks(
@@ -57,10 +57,8 @@ def ols_chunks(
     >>> anyols.ols_chunks([([1, 2], [3.1, 4.9]), ([3, 4], [7.2, 8.8])]).coef.round(2)
     array([1.15, 1.94])
     """
-    covariance, options = (
-        choose_covariance(cov),
-        Options.checked(intercept, method, precision, missing, names),
-    )
+    covariance = choose_covariance(cov)
+    options = Options.checked(intercept, method, precision, missing, names)
     if covariance.takes_clusters and covariance.columns():
         raise ValueError("cov has ids of its own. Pass Cluster(), and the ids in each anyols.Chunk.")
     return fit_source(stream(chunks, covariance, options, backend, progress), covariance, options)
@@ -69,8 +67,8 @@ def ols_chunks(
 def stream(chunks: Any, covariance: Covariance, options: Options, backend: Any, progress: Any) -> ChunkSource:
     if not callable(chunks) and not isinstance(chunks, Iterable):
         raise TypeError(
-            f"chunks is a {type(chunks).__name__}. Pass an iterable of (X, y), or a function that "
-            "returns one."
+            f"chunks is a {type(chunks).__name__}. "
+            "Pass an iterable of (X, y), or a function that returns one."
         )
     progress = None if progress is None else check_flag("progress", progress)
     return _Stream(chunks, covariance.takes_clusters, options, backend_named(backend), progress)
@@ -105,28 +103,28 @@ class _Stream(ChunkSource):
                 delay=0 if self.progress else _QUIET_SECONDS,
             )
         try:
-            return merge_pairwise(merge, map(work, self._parts(bar)))
+            return merge_pairwise(merge, map(work, self._pieces(bar)))
         finally:
             with delaying_forks():
                 bar.close()
 
-    def _parts(self, bar: Any) -> Iterator[Piece]:
+    def _pieces(self, bar: Any) -> Iterator[Piece]:
         layout, like, rows = None, None, 0
-        for part in in_few_shapes(delivered(self._read(), self.target, self.options.precision)):
-            with in_chunk(part.position):
-                layout = part.layout if layout is None else layout.joined(part.layout)
+        for piece in in_few_shapes(delivered(self._read(), self.target, self.options.precision)):
+            with in_chunk(piece.position):
+                layout = piece.layout if layout is None else joined(layout, piece.layout)
                 if like is None:
-                    like = part.rows.ops.full((), 0, part.rows.X, part.rows.dtype)
-                check_same_place(like, part.rows.X, "X", "chunk 0")
-            yield part
-            rows += part.length
+                    like = piece.rows.ops.full((), 0, piece.rows.X, piece.rows.dtype)
+                check_same_place(like, piece.rows.X, "X", "chunk 0")
+            yield piece
+            rows += piece.length
             with delaying_forks():
-                bar.update(part.length)
+                bar.update(piece.length)
         self.rows = rows
 
     def _read(self) -> Iterator[Piece]:
         for position, chunk in enumerate(self.chunks() if callable(self.chunks) else self.chunks):
             with in_chunk(position):
-                part = read_chunk(chunk, position, self.options, self.clustered)
-            if part.length:
-                yield part
+                piece = read_chunk(chunk, position, self.options, self.clustered)
+            if piece.length:
+                yield piece

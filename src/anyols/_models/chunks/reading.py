@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyols._backends import backend_of
-from anyols._inputs.host import column_labels, series_name
+from anyols._inputs.host import series_name
 from anyols._inputs.labels import Encoded, encode, label_sets, without_unlabelled
+from anyols._inputs.model import Layout
 from anyols._inputs.options import Options
 from anyols._inputs.problem import read_problem
 from anyols._rows import DenseRows
@@ -39,51 +40,34 @@ class Chunk(NamedTuple):
     clusters: Any = None
 
 
-class Layout(NamedTuple):
-    """What the chunks so far have been like."""
-
-    p: int
-    k: int
-    labels: tuple[Any, ...] | None
-    outcomes: tuple[Any, ...] | None
-    outcome_axis: bool
-    result_type: str
-    x_eps: tuple[float, ...]
-    y_eps: float
-    weights: str | None
-    """"precision" or "frequency", once a chunk has had any."""
-
-    def joined(self, other: "Layout") -> "Layout":
-        """The layout of both, or an error that says how `other` differs."""
-        if other == self:
-            return self
-        if other.p != self.p:
+def joined(earlier: Layout, later: Layout) -> Layout:
+    """The layout of both, or an error that says how the `later` differs."""
+    if later == earlier:
+        return earlier
+    if later.p != earlier.p:
+        raise ValueError(f"X has {later.p} columns, but earlier rows had {earlier.p}. Pass the same columns.")
+    if (later.k, later.outcome_axis) != (earlier.k, earlier.outcome_axis):
+        found, before = (f"(n, {a.k})" if a.outcome_axis else "(n,)" for a in (later, earlier))
+        raise ValueError(f"y has shape {found}, but earlier rows had {before}. Pass the same outcomes.")
+    for name, new, old in (("X", later.labels, earlier.labels), ("y", later.outcomes, earlier.outcomes)):
+        if new and old and new != old:
             raise ValueError(
-                f"X has {other.p} columns, but earlier rows had {self.p}. Pass the same columns."
+                f"{name} has the columns {list(new)}, but earlier rows had {list(old)}. "
+                "Pass the same columns in the same order."
             )
-        if (other.k, other.outcome_axis) != (self.k, self.outcome_axis):
-            found, before = (f"(n, {a.k})" if a.outcome_axis else "(n,)" for a in (other, self))
-            raise ValueError(f"y has shape {found}, but earlier rows had {before}. Pass the same outcomes.")
-        for name, theirs, mine in (("X", other.labels, self.labels), ("y", other.outcomes, self.outcomes)):
-            if theirs and mine and theirs != mine:
-                raise ValueError(
-                    f"{name} has the columns {list(theirs)}, but earlier rows had {list(mine)}. Pass "
-                    "the same "
-                    "columns in the same order."
-                )
-        if other.weights and self.weights and other.weights != self.weights:
-            raise ValueError(
-                f"weights are of the {other.weights} kind, but earlier ones were of the {self.weights} kind. "
-                "Use anyols.Frequency for all or for none."
-            )
-        return self._replace(
-            labels=self.labels or other.labels,
-            outcomes=self.outcomes or other.outcomes,
-            result_type=max(self.result_type, other.result_type),
-            x_eps=tuple(np.maximum(self.x_eps, other.x_eps).tolist()),
-            y_eps=max(self.y_eps, other.y_eps),
-            weights=self.weights or other.weights,
+    if later.weights and earlier.weights and later.weights != earlier.weights:
+        raise ValueError(
+            f"weights are of the {later.weights} kind, but earlier ones were of the {earlier.weights} kind. "
+            "Use anyols.Frequency for all or for none."
         )
+    return earlier._replace(
+        labels=earlier.labels or later.labels,
+        outcomes=earlier.outcomes or later.outcomes,
+        result_type=max(earlier.result_type, later.result_type),
+        x_eps=tuple(np.maximum(earlier.x_eps, later.x_eps).tolist()),
+        y_eps=max(earlier.y_eps, later.y_eps),
+        weights=earlier.weights or later.weights,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,9 +87,8 @@ def read_chunk(chunk: Any, position: int, options: Options, clustered: bool) -> 
     X, y, weights, clusters = _as_chunk(chunk)
     ways = _ways(clusters) if clustered else {}
     with backend_of(X).scope(X):
-        labels = column_labels(X) or series_name(X)
-        problem = read_problem(X, y, weights, options, ways, allow_empty=True)
-        rows = problem.rows.gathered("A stream of chunks")
+        rows, layout = read_problem(X, y, weights, options, ways, allow_empty=True)
+        rows = rows.gathered("A stream of chunks")
         if rows.batch:
             raise ValueError(
                 f"X has shape {tuple(rows.X.shape)}, but batches are not supported in chunks. Pass (n, p)."
@@ -118,17 +101,7 @@ def read_chunk(chunk: Any, position: int, options: Options, clustered: bool) -> 
         encoded = [encode(ids, name, rows.length) for name, ids in ways.items()]
         for name, way in zip(ways, encoded, strict=True):
             rows = without_unlabelled(rows, way.missing, name)
-    layout = Layout(
-        rows.X.shape[-1],
-        rows.y.shape[-1],
-        labels,
-        column_labels(y) or series_name(y),
-        problem.outcome_axis,
-        problem.result_type,
-        problem.x_eps,
-        problem.y_eps,
-        None if weights is None else "frequency" if rows.frequency else "precision",
-    )
+    layout = layout._replace(labels=layout.labels or series_name(X))
     return Piece(rows, encoded, layout, position, rows.length)
 
 

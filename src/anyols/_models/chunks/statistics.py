@@ -7,13 +7,13 @@ from anyols._array import Array, map_leaves
 from anyols._backends import backend_of, is_device_array
 from anyols._inputs.arrays import check_same_place, has_float64
 from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.model import Model
+from anyols._inputs.model import Layout
 from anyols._inputs.options import Options, coefficient_names
 from anyols._inputs.weights import MOST_OBSERVATIONS, refuse_count
-from anyols._linalg import Factor, Settings
+from anyols._linalg import Factor
 from anyols._linalg.factor import factor_rows, merge
 from anyols._linalg.settings import METHODS
-from anyols._models.chunks.reading import Layout, Piece
+from anyols._models.chunks.reading import Piece, joined
 from anyols._report.messages import raise_on_failure
 from anyols._rows.outcomes import outcomes_differ
 from anyols._status import BAD_VALUES, Status
@@ -29,56 +29,35 @@ class SufficientStatistics(NamedTuple):
         self.check_joins(other)
         if not (self.rows and other.rows):
             return self if self.rows else other
-        layout, a, b = self.layout.joined(other.layout), self.factor, other.factor
+        layout, rows = joined(self.layout, other.layout), self.rows + other.rows
+        a, b = self.factor, other.factor
         if a is None or b is None:  # rows that are not in use have no say in the precision
             kept = (self if a else other).layout
             layout = layout._replace(result_type=kept.result_type, x_eps=kept.x_eps, y_eps=kept.y_eps)
-            return SufficientStatistics(layout, a or b, self.rows + other.rows)
+            return SufficientStatistics(layout, a or b, rows)
         like = b.r if is_device_array(b.r) else a.r
         ops = backend_of(like)
         if not has_float64(ops, like):
             layout = layout._replace(result_type="float32")
         with ops.scope(like):
-            return SufficientStatistics(
-                layout, merge(_beside(like, a), _beside(like, b)), self.rows + other.rows
-            )
+            return SufficientStatistics(layout, merge(_beside(like, a), _beside(like, b)), rows)
 
     def check_joins(self, other: "SufficientStatistics") -> None:
         """Raise now what a merge with `other` would raise later."""
         if self.rows and other.rows:
-            self.layout.joined(other.layout)
-        factors = [summary.factor.r for summary in (self, other) if summary.factor]
-        if len(factors) == 2 and all(map(is_device_array, factors)):
-            check_same_place(factors[0], factors[1], "X", "the earlier data")
+            joined(self.layout, other.layout)
+        factors = [own.factor for own in (self, other) if own.factor]
+        if len(factors) == 2 and all(is_device_array(factor.r) for factor in factors):
+            check_same_place(factors[0].r, factors[1].r, "X", "the earlier data")
         if "frequency" in (self.layout.weights, other.layout.weights):
-            total = sum(float(summary.factor.counts.nobs) for summary in (self, other) if summary.factor)
+            total = sum(float(factor.counts.nobs) for factor in factors)
             if total > MOST_OBSERVATIONS:
                 refuse_count(total)
 
-    def settings(self, options: Options, refine: bool) -> Settings:
-        return Settings(
-            options.intercept, METHODS[options.method], self.layout.x_eps, self.layout.y_eps, refine=refine
-        )
 
-    def model(self, options: Options) -> Model:
-        layout = self.layout
-        return Model(
-            names=coefficient_names(options.names, layout.labels, layout.p, options.intercept),
-            labels=layout.labels,
-            outcomes=layout.outcomes,
-            outcome_axis=layout.outcome_axis,
-            result_type=layout.result_type,
-            weighted=layout.weights is not None,
-            frequency=layout.weights == "frequency",
-            drop_missing=options.missing == "drop",
-            x_eps=layout.x_eps,
-            rows=self.rows,
-        )
-
-
-def statistics_of(part: Piece, options: Options) -> SufficientStatistics:
-    rows, layout = part.rows, part.layout
-    if part.length == 0:
+def statistics_of(piece: Piece, options: Options) -> SufficientStatistics:
+    rows, layout = piece.rows, piece.layout
+    if piece.length == 0:
         return SufficientStatistics(layout, None, 0)
     names = coefficient_names(options.names, layout.labels, layout.p, options.intercept)
     if outcomes_differ(rows):
@@ -88,9 +67,9 @@ def statistics_of(part: Piece, options: Options) -> SufficientStatistics:
         )
     factor, status = factor_rows(rows, METHODS[options.method].always_householder)
     if status & BAD_VALUES:
-        raise_on_bad_value(rows, names[options.intercept :], first_row=part.first_row)
+        raise_on_bad_value(rows, names[options.intercept :], first_row=piece.first_row)
     raise_on_failure(status & ~int(Status.NO_ROWS))
-    return SufficientStatistics(layout, None if status else factor, part.length)
+    return SufficientStatistics(layout, None if status else factor, piece.length)
 
 
 def _beside(like: Array, factor: Factor) -> Factor:
@@ -100,7 +79,7 @@ def _beside(like: Array, factor: Factor) -> Factor:
         return factor
     factor = map_leaves(own.to_host, factor)
     # The shift must be one that the new type holds exactly.
-    shift = map_leaves(lambda part: ops.to_host(ops.asarray(part, like)), factor.shift)
-    moved = map_leaves(lambda part: ops.asarray(part, like), factor.shifted_to(shift))
+    shift = map_leaves(lambda a: ops.to_host(ops.asarray(a, like)), factor.shift)
+    moved = map_leaves(lambda a: ops.asarray(a, like), factor.shifted_to(shift))
     nobs = ops.asarray(factor.counts.nobs, like, ops.widest("int", like))
     return replace(moved, counts=moved.counts._replace(nobs=nobs))

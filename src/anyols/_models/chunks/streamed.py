@@ -4,16 +4,17 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from anyols._array import Backend, compiled
 from anyols._array.trees import add
 from anyols._fit import Fit
 from anyols._inputs.labels import Codes, Levels, on_device
-from anyols._inputs.options import Options
+from anyols._inputs.options import Options, coefficient_names
 from anyols._kernels import Pass
 from anyols._linalg import Factor, Settings, solve
 from anyols._linalg.same_rows import check_of, differs
+from anyols._linalg.settings import METHODS
 from anyols._models.chunks.reading import Piece, in_chunk
 from anyols._models.chunks.statistics import SufficientStatistics, statistics_of
 from anyols._models.driver import finish, fit_rows
@@ -28,6 +29,13 @@ T = TypeVar("T")
 
 class _Spent(ValueError):
     """A source gave nothing when it was read again."""
+
+
+class _Checked(NamedTuple):
+    """The result of a later pass, and the sums that show whether its rows were those of the first."""
+
+    result: Any
+    check: Any
 
 
 class ChunkSource(abc.ABC):
@@ -59,9 +67,8 @@ def fit_source(source: ChunkSource, covariance: Covariance, options: Options) ->
     first_pass = functools.partial(_on_piece, functools.partial(statistics_of, options=options))
     statistics = source.reduce(first_pass, SufficientStatistics.merged)
     # The estimator goes to the workers, whose chunks bring their own labels.
-    return fit_statistics(
-        statistics, covariance.relabelled(lambda _: None), options, source if source.repeatable else None
-    )
+    covariance = covariance.relabelled(lambda _: None)
+    return fit_statistics(statistics, covariance, options, source if source.repeatable else None)
 
 
 def fit_statistics(
@@ -74,19 +81,19 @@ def fit_statistics(
         raise ValueError("There are no rows to fit. Pass at least one chunk with rows.")
     if statistics.factor is None:
         raise_on_failure(Status.NO_ROWS)
+    layout = statistics.layout
     factor: Any = statistics.factor
-    unrefined = statistics.settings(options, refine=False)
+    unrefined = Settings(options.intercept, METHODS[options.method], layout.x_eps, layout.y_eps, refine=False)
     rows: Any = StreamedRows(source, factor, unrefined)
     with factor.ops.scope(factor.r):
         try:
-            fit = fit_rows(
-                rows, statistics.settings(options, refine=source is not None), covariance, {}, factor
-            )
+            fit = fit_rows(rows, unrefined._replace(refine=source is not None), covariance, {}, factor)
         except _Spent:  # it only looked as if it could be read again
             if covariance.reads_rows:
                 raise
             fit = fit_rows(rows, unrefined, covariance, {}, factor)
-        return finish(fit, statistics.model(options))
+        names = coefficient_names(options.names, layout.labels, layout.p, options.intercept)
+        return finish(fit, layout.model(names, options.missing, statistics.rows))
 
 
 def _on_piece(work: Callable[[Piece], T], piece: Piece) -> T:
@@ -114,12 +121,12 @@ class StreamedRows:
         check = check_of(solve(self, self.settings, self.factor))  # type: ignore[arg-type]
         checked = functools.partial(_on_piece, functools.partial(_with_check, work, check.job))
         both = self.source.reduce(checked, functools.partial(_merge_with_check, merge))
-        if both is None or self.ops.may_hold(differs(check, both[1])):
+        if both is None or self.ops.may_hold(differs(check, both.check)):
             raise (ValueError if both else _Spent)(
                 "The chunks changed between two passes over them. Make the source give the same rows each "
                 "time, or pass an iterator, which is read once, with classical errors."
             )
-        return both[0]
+        return both.result
 
 
 def _reduce(job: Pass, rows: Rows, _: Any = None) -> Any:
@@ -131,7 +138,7 @@ def _compiled_reduce(rows: Rows, job: Pass) -> Any:
     return rows.reduce(job)
 
 
-def _with_check(work: Callable[[Rows, Any], T], check: Any, piece: Piece) -> tuple[T, Any] | None:
+def _with_check(work: Callable[[Rows, Any], T], check: Any, piece: Piece) -> _Checked | None:
     if piece.length == 0:
         return None
     rows, shift = piece.rows, check.inner.map.shift
@@ -139,14 +146,12 @@ def _with_check(work: Callable[[Rows, Any], T], check: Any, piece: Piece) -> tup
         raise ValueError(
             "Its columns changed between two passes. Make the source give the same rows each time."
         )
-    labels = {
-        f"clusters{i}": ChunkLabels(
-            Codes(on_device(rows, way.ids, "clusters"), way.count), Levels.of(way).values
-        )
-        for i, way in enumerate(piece.clusters)
-    }
-    return work(rows, labels), _reduce(check, rows)
+    labels = {}
+    for i, way in enumerate(piece.clusters):
+        codes = Codes(on_device(rows, way.ids, "clusters"), way.count)
+        labels[f"clusters{i}"] = ChunkLabels(codes, Levels.of(way).values)
+    return _Checked(work(rows, labels), _reduce(check, rows))
 
 
 def _merge_with_check(merge: Callable[[T, T], T], a: Any, b: Any) -> Any:
-    return (merge(a[0], b[0]), add(a[1], b[1])) if a and b else a or b
+    return _Checked(merge(a.result, b.result), add(a.check, b.check)) if a and b else a or b

@@ -66,29 +66,24 @@ def rolling_ols(
     covariance = choose_covariance(cov)
     if covariance.takes_clusters or not covariance.mergeable:
         raise ValueError(
-            f'rolling_ols does not support {type(covariance).__name__} errors. Use "classical" or '
-            '"HC0" to "HC3".'
+            f"rolling_ols does not support {type(covariance).__name__} errors. "
+            'Use "classical" or "HC0" to "HC3".'
         )
+    options = Options.checked(intercept, method, precision, missing, names)
     with backend_of(X).scope(X):
-        task = prepare(
-            Data(X, y, weights, by), covariance, Options.checked(intercept, method, precision, missing, names)
-        )
-        task = task._replace(rows=task.rows.gathered("rolling_ols"))
-        rows, ops = task.rows, task.rows.ops
+        task = prepare(Data(X, y, weights, by), covariance, options)
+        rows, ops = task.rows.gathered("rolling_ols"), task.rows.ops
         window, least = _check_window(window, min_nobs, rows, len(task.model.names))
         raise_on_bad_value(rows, task.model.names[intercept:])
         groups = task.groups
         if groups is not None and task.ungrouped is not None:  # they must not take a place in any window
-            groups = Codes(ops.xp.where(task.ungrouped, groups.count, groups.ids), groups.count + 1)
-        fit = by_outcome(
-            lambda own, _: _roll(task._replace(rows=own, groups=groups), window, least), rows, axes=1
-        )
+            ids = ops.xp.where(task.ungrouped, groups.count, groups.ids)
+            task = task._replace(groups=Codes(ids, groups.count + 1))
+        fit = by_outcome(lambda own, _: _roll(task._replace(rows=own), window, least), rows, axes=1)
         if not ops.may_hold(~fit.has(Status.SHORT_WINDOW)):
-            warn(
-                f"No window has {least} rows in use, so every result is NaN. Lower min_nobs.",
-                InferenceWarning,
-            )
-        return finish(fit, task.model._replace(rows=0, groups=None, windows=True), task.rows)
+            message = f"No window has {least} rows in use, so every result is NaN. Lower min_nobs."
+            warn(message, InferenceWarning)
+        return finish(fit, task.model._replace(rows=0, groups=None, windows=True), rows)
 
 
 def _check_window(window: Any, min_nobs: Any, rows: DenseRows, q: int) -> tuple[int, int]:
@@ -107,7 +102,6 @@ def _check_window(window: Any, min_nobs: Any, rows: DenseRows, q: int) -> tuple[
 def _roll(task: Task, window: int, least: int) -> Estimates:
     rows, settings, covariance = task.rows, task.settings, task.covariance
     ops, (series, codes) = rows.ops, _as_one_series(rows, task.groups)
-    everywhere = ops.arange(series.length, codes.ids)
     by_running_sums = not (settings.method.always_householder or series.tracked or ops.is_traced(codes.ids))
     summed = by_running_sums and covariance.from_score_gram and running.meat_pays(series, window)
     # Robust errors that running sums do not give come afterwards, from each window's rows.
@@ -121,11 +115,10 @@ def _roll(task: Task, window: int, least: int) -> Estimates:
         fit = Estimates(solution, first.finish(Scores(solution), meat))
         fit = refit(ops, fit, needs_refit & (solution.nobs[:, 0] >= least), fit_at)
     else:
-        fit = fit_at(everywhere)
+        fit = fit_at(ops.arange(series.length, codes.ids))
     if first is not covariance:
-        fit = replace(
-            fit, vcov=windows.vcov_of(series, codes, fit.solution, window=window, covariance=covariance)
-        )
+        vcov = windows.vcov_of(series, codes, fit.solution, window=window, covariance=covariance)
+        fit = Estimates(fit.solution, vcov)
     fit = _blank_short(fit, least, series.tracked)
     return map_leaves(lambda part: ops.xp.reshape(part, (*rows.batch, rows.length, *part.shape[1:])), fit)
 
@@ -134,10 +127,8 @@ def _as_one_series(rows: DenseRows, groups: Codes | None) -> tuple[DenseRows, Co
     """The problems of a batch end to end, as further groups. The results outweigh the copy."""
     ops, xp, n = rows.ops, rows.ops.xp, rows.length
     block, problems = rows.block(0, n), math.prod(rows.batch)
-    X, y = (
-        xp.reshape(xp.broadcast_to(a, (*rows.batch, *a.shape[-2:])), (problems * n, a.shape[-1]))
-        for a in (block.X, block.y)
-    )
+    matrices = (xp.broadcast_to(a, (*rows.batch, *a.shape[-2:])) for a in (block.X, block.y))
+    X, y = (xp.reshape(a, (problems * n, a.shape[-1])) for a in matrices)
     weights = None if block.weights is None else xp.reshape(block.weights, (-1,))
     groups = groups or Codes(ops.full((n,), 0, X, ops.widest("int", X)), 1)
     ids = xp.reshape(groups.ids + groups.count * ops.arange(problems, X)[:, None], (-1,))

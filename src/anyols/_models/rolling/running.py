@@ -24,6 +24,13 @@ from anyols._rows.groups import slot_of_each_row
 from anyols._rows.indexed import IndexedRows
 
 
+class _Tiles(NamedTuple):
+    """Positions of rows, `(tiles, length)`. A window that holds its whole series needs no earlier tile."""
+
+    later: Array
+    earlier: Array | None
+
+
 class _Side(NamedTuple):
     """Tiles `(..., tiles, length)` of rows; the earlier tiles run backwards."""
 
@@ -42,73 +49,58 @@ def solve_all(
 ) -> tuple[Solution, Array | None, Array]:
     """For each row: its window's solution, the meat of HC0 if `robust`, and whether they need a refit."""
     ops, xp, n = series.ops, series.ops.xp, series.length
-    values = 4 * (1 + series.X.shape[-1] + series.y.shape[-1]) ** 2
-    layout, budget, parts = (
-        partition(ops, codes.ids, codes.count, values, 0),
-        ops.blocks.batch_bytes(8 * n * values, codes.ids),
-        [],
-    )
+    values = 4 * (1 + series.X.shape[-1] + series.y.shape[-1]) ** 2  # a few Gram matrices for each row
+    layout = partition(ops, codes.ids, codes.count, values, 0)
+    budget = ops.blocks.batch_bytes(8 * n * values, codes.ids)
+    parts = []
     for batch in layout.batches:
         index, length = layout.rows(batch), min(window, batch.length)
         blank = functools.partial(ops.full, value=-1, like=index)
-        padded = xp.concat(
-            [blank((len(batch.groups), length)), index, blank((len(batch.groups), -batch.length % length))],
-            axis=1,
-        )
-        later, earlier = (
-            xp.reshape(half, (-1, length)) for half in (padded[:, length:], padded[:, :-length])
-        )
+        before, after = (blank((len(batch.groups), size)) for size in (length, -batch.length % length))
+        padded = xp.concat([before, index, after], axis=1)
+        later = xp.reshape(padded[:, length:], (-1, length))
+        earlier = xp.reshape(padded[:, :-length], (-1, length))
         # The first row of the earlier tile is in none of these windows.
         earlier = xp.concat([blank((later.shape[0], 1)), xp.flip(earlier[:, 1:], axis=1)], axis=1)
         for start, size in spans(later.shape[0], max(1, budget // (8 * values * length))):
             tiles = slice(start, start + size)
-            parts.append((later[tiles, :], None if length == batch.length else earlier[tiles, :]))
-    results = ops.blocks.each(
-        lambda part: _solve_tiles(series, *part, settings=settings, robust=robust), parts
-    )
-    joined = ops.blocks.join(list(results), axis=0)
+            parts.append(_Tiles(later[tiles, :], None if length == batch.length else earlier[tiles, :]))
+    solve = functools.partial(_solve_tiles, series, settings=settings, robust=robust)
+    joined = ops.blocks.join(list(ops.blocks.each(solve, parts)), axis=0)
     if codes.count == 1:
         return map_leaves(lambda part: part[:n, ...], joined)
-    slots = slot_of_each_row(ops, [later for later, _ in parts], n)
+    slots = slot_of_each_row(ops, [part.later for part in parts], n)
     return map_leaves(lambda part: xp.take(part, slots, axis=0), joined)
 
 
 @compiled
 def _solve_tiles(
-    series: DenseRows, later: Array, earlier: Array | None, *, settings: Settings, robust: bool
+    series: DenseRows, positions: _Tiles, *, settings: Settings, robust: bool
 ) -> tuple[Solution, Array | None, Array]:
-    ops, xp, (tiles, length), p = series.ops, series.ops.xp, later.shape, series.X.shape[-1]
-    halves = [IndexedRows(series, index).block(0, length) for index in (later, earlier) if index is not None]
+    ops, xp, (tiles, length) = series.ops, series.ops.xp, positions.later.shape
+    halves = [IndexedRows(series, index).block(0, length) for index in positions if index is not None]
     anchor = _anchor(ops, halves, series.dtype)
     sides = [_side(ops, block, anchor) for block in halves]
     width = sides[0].columns.shape[0]
 
     pairs = list(itertools.combinations_with_replacement(range(width), 2))
-    sums = _window_sums(ops, [_products(ops, *side) for side in sides])
+    sums = _window_sums(ops, [_products(ops, side.columns, side.weights) for side in sides])
     places = [pairs.index((min(i, j), max(i, j))) for i in range(width) for j in range(width)]
-    matrix = xp.moveaxis(
-        xp.reshape(xp.take(sums, ops.asarray(places, later), axis=0), (width, width, -1)), -1, 0
-    )
+    entries = xp.take(sums, ops.asarray(places, positions.later), axis=0)
+    matrix = xp.moveaxis(xp.reshape(entries, (width, width, -1)), -1, 0)
 
     counted = _window_sums(ops, [xp.stack(block.row_counts(ops)) for block in halves])
     counts = Counts(as_count(ops, counted[0, :], series.frequency), counted[1, :])
-    shift = Shift(
-        *(
-            xp.reshape(
-                xp.broadcast_to(s[:, None, :], (tiles, length, s.shape[-1])), (tiles * length, s.shape[-1])
-            )
-            for s in anchor
-        )
-    )
+    repeated = map_leaves(lambda a: xp.broadcast_to(a[:, None, :], (tiles, length, a.shape[-1])), anchor)
+    shift = map_leaves(lambda a: xp.reshape(a, (tiles * length, a.shape[-1])), repeated)
     limit = tolerances(ops, series.dtype).most_condition
-    gram = CrossProducts.split(xp, matrix, 1 + p)
+    gram = CrossProducts.split(xp, matrix, 1 + series.X.shape[-1])
     first = solve_gram(ops, shift, gram, counts, settings=settings, most_condition=limit)
     solution, needs_refit = first.solution, ~first.trusted
     if not robust:
         return solution, None, needs_refit
-    meats, inexact = zip(
-        *(_meat(series, sides, shift, solution, j) for j in range(series.y.shape[-1])), strict=True
-    )
+    outcomes = range(series.y.shape[-1])
+    meats, inexact = zip(*(_meat(series, sides, shift, solution, j) for j in outcomes), strict=True)
     return solution, xp.stack(meats, axis=1), needs_refit | xp.any(xp.stack(inexact), axis=0)
 
 
@@ -120,9 +112,8 @@ def _anchor(ops: Backend, halves: list[Block], dtype: object) -> Shift:
     def pick(parts: list[Array]) -> Array:
         rows = xp.concat(parts, axis=1)
         flat = xp.reshape(rows, (rows.shape[0] * rows.shape[1], rows.shape[2]))
-        return ops.cast(
-            xp.take(flat, first + rows.shape[1] * ops.arange(rows.shape[0], first), axis=0), dtype
-        )
+        starts = rows.shape[1] * ops.arange(rows.shape[0], first)
+        return ops.cast(xp.take(flat, starts + first, axis=0), dtype)
 
     return Shift(pick([block.X for block in halves]), pick([block.y for block in halves]))
 
@@ -182,4 +173,5 @@ def _meat(
     middle = xp.reshape(xp.stack([entries[a, b] for a in range(q) for b in range(q)], axis=-1), (-1, q, q))
     meat, tol = r_inverse.mT @ middle @ r_inverse, tolerances(ops, series.dtype)
     error = tol.eps * (xp.sqrt(xp.stack(sizes, axis=-1))[:, None, :] @ xp.abs(r_inverse))[:, 0, :] ** 2
+    # The bound takes every rounding at its worst, so it may be two digits over the target.
     return meat, ~xp.all(error < 100 * tol.target * xp.linalg.diagonal(meat), axis=-1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from anyols._array import Array, Backend, compiled, map_leaves
 from anyols._inference.estimates import Estimates
-from anyols._inputs.labels import Codes
+from anyols._inputs.labels import Codes, look_up
 from anyols._linalg import Factor, Settings, Solution
 from anyols._linalg.factor import row_factors, stack, triangular
 from anyols._models.driver import fit_rows
@@ -41,21 +41,17 @@ def fit_at(
     ops, bounds = series.ops, _bounds(series.ops, codes, window)
     q, k = 1 + series.X.shape[-1], series.y.shape[-1]
     levels = (window // (2 * q)).bit_length()
-    covering = (4 + 2 * levels) * q  # the rows of the factor that stands for a window
+    covering = (4 + 2 * levels) * q  # the rows of a window's factor: four loose blocks, and two a level
     fixed = ops.flow.stop_gradient(series)
     tree = _tree(fixed, bounds, levels) if window > 2 * covering else None
 
     def compute(at: Array) -> Estimates:
-        rows = (
-            _rows(series, bounds, at, window)
-            if tree is None or series.tracked or covariance.reads_rows
-            else series
-        )
         if tree is None:
-            return fit_rows(rows, settings, covariance, {})
-        return fit_rows(
-            rows, settings._replace(refine=False), covariance, {}, _cover(fixed, bounds, at, *tree)
-        )
+            return fit_rows(_rows(series, bounds, at, window), settings, covariance, {})
+        rows = _rows(series, bounds, at, window) if series.tracked or covariance.reads_rows else series
+        nodes, offsets = tree
+        factor = _cover(fixed, bounds, at, nodes, offsets)
+        return fit_rows(rows, settings._replace(refine=False), covariance, {}, factor)
 
     length = window if tree is None or covariance.reads_rows else covering
     return at_positions(ops, compute, positions, length * (q + k))
@@ -67,9 +63,7 @@ def vcov_of(
 ) -> Vcov:
     """For every window, from its own rows."""
     ops, xp, bounds = series.ops, series.ops.xp, _bounds(series.ops, codes, window)
-    solution = map_leaves(
-        lambda a: xp.reshape(xp.reshape(a, (-1,)), a.shape), solution
-    )  # contiguous, for take
+    solution = map_leaves(lambda a: xp.reshape(xp.reshape(a, (-1,)), a.shape), solution)  # take would copy
 
     def compute(at: Array) -> Vcov:
         some = map_leaves(lambda part: xp.take(part, at, axis=0), solution)
@@ -93,9 +87,7 @@ def _rows(series: DenseRows, bounds: _Bounds, at: Array, window: int) -> Rows:
 
 def _in_order(series: DenseRows, bounds: _Bounds, places: Array) -> Rows:
     xp = series.ops.xp
-    index = xp.reshape(
-        xp.take(bounds.order, xp.reshape(xp.where(places < 0, 0, places), (-1,))), places.shape
-    )
+    index = look_up(series.ops, bounds.order, xp.where(places < 0, 0, places))
     return IndexedRows(series, xp.where(places < 0, -1, index))
 
 
@@ -136,8 +128,6 @@ def _cover(series: DenseRows, bounds: _Bounds, at: Array, nodes: Factor, offsets
         for node, edge in ((low, low), (high - 1, high)):
             chosen.append(xp.where((low < high) & (edge % 2 == 1), offset + node, 0))
         low, high = (low + 1) // 2, high // 2
-    index = xp.reshape(xp.stack(chosen, axis=1), (-1,))
-    inner = map_leaves(
-        lambda a: xp.reshape(xp.take(a, index, axis=0), (-1, len(chosen), *a.shape[1:])), nodes
-    )
+    index = xp.stack(chosen, axis=1)
+    inner = map_leaves(lambda a: look_up(ops, a, index), nodes)
     return stack(ops.blocks.join([loose, inner], axis=1))

@@ -65,11 +65,9 @@ def ols_each(
     >>> anyols.ols_each(G, [0.1, 1.2, 1.9, 0.8, 0.0]).pvalues.round(3)
     array([0.003, 0.856])
     """
-    covariance, intercept, names = (
-        choose_covariance(cov),
-        check_flag("intercept", intercept),
-        column_labels(G),
-    )
+    covariance = choose_covariance(cov)
+    intercept = check_flag("intercept", intercept)
+    names = column_labels(G)
     check_indexes(G=G, y=y, covariates=covariates, weights=unwrap(weights)[0], **covariance.columns())
     ops = backend_of(G)
     with ops.scope(G):
@@ -87,15 +85,13 @@ def ols_each(
         # With nothing else in the model, a column of zeros, which is aliased, stands in for the covariates.
         empty = given.shape[-1] == 0 and not intercept
         X = ops.full((G.shape[0], 1), 0, G, ops.xp.float32) if empty else beside(G, given, "covariates", "G")
-        options = Options.checked(
-            intercept, method, precision, missing, None if empty else column_labels(covariates)
-        )
+        covariate_names = None if empty else column_labels(covariates)
+        options = Options.checked(intercept, method, precision, missing, covariate_names)
         task = prepare(Data(X, y, weights), covariance, options)
-        task = task._replace(rows=task.rows.gathered("ols_each"))
-        eps = storage_eps(given, task.rows.eps)
-        eps = eps * (X.shape[-1] // len(eps)) + storage_eps(G, task.rows.eps)
-        inputs = task.rows, G
+        inputs = task.rows.gathered("ols_each"), G
         rows, G = ops.flow.stop_gradient(inputs)
+        eps = storage_eps(given, rows.eps)
+        eps = eps * (X.shape[-1] // len(eps)) + storage_eps(G, rows.eps)
         task = task._replace(rows=rows)
         columns = _scan(task, G, task.settings._replace(x_eps=eps), quiet=empty)
         _report(task, G, columns)
@@ -128,18 +124,14 @@ def _scan(task: Task, G: Array, settings: Settings, quiet: bool) -> ColumnTests:
         if not quiet:
             report(base, status & int(Status.ALIASED | Status.NEARLY_COLLINEAR), task.model.names)
     # Partialling out gives the classical errors, with an estimated sigma, and nothing else.
-    plain = (
-        not task.covariance.reads_rows
-        and task.covariance.estimate(task.rows, Scores(base.solution), {}).sigma is None
-    )
+    covariance = task.covariance
+    plain = not covariance.reads_rows and covariance.finish(Scores(base.solution), None).sigma is None
 
     def scan_of(rows: DenseRows, base: Estimates) -> ColumnTests:
         in_full = functools.partial(_in_full, task._replace(rows=rows, settings=settings), G)
         if settings.method.always_householder or not plain:
             return in_full(ops.arange(G.shape[1], G))
-        columns, needs_refit = partialling.scan(
-            rows, base, G, settings=settings._replace(x_eps=settings.x_eps[-1:])
-        )
+        columns, needs_refit = partialling.scan(rows, base, G, settings=settings)
         return refit(ops, columns, needs_refit | ops.xp.any(base.has(Status.PERFECT_FIT | FAILED)), in_full)
 
     return by_outcome(scan_of, task.rows, base, axes=1, batched=False)
@@ -173,8 +165,7 @@ def _report(task: Task, G: Array, columns: ColumnTests) -> None:
         dropped = np.isnan(ops.to_host(columns.coef)).any()
         warn(
             f"{untested.sum():,} of {len(untested):,} columns of G have no test, starting with column "
-            f"{untested.argmax()}: "
-            "they are constant, collinear with the covariates, fit perfectly or have too few rows. "
-            "status says which.",
+            f"{untested.argmax()}: they are constant, collinear with the covariates, fit perfectly or have "
+            "too few rows. status says which.",
             RankWarning if dropped else InferenceWarning,
         )

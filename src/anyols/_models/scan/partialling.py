@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from anyols._array import Array, Backend, compiled, map_leaves, pytree, static
 from anyols._array.masks import flag, nonnegative, positive
@@ -18,12 +18,7 @@ from anyols._vcov import Scores
 
 _SAMPLE = 8  # rows: their mean is near enough the true one for a column that is then partialled out
 _FUSED_COLUMNS = 2**15  # enough to fill a GPU
-
-
-class _Shared(NamedTuple):
-    z: Array  # (n, q + k): the orthonormal covariates, then the residuals in units of sigma; not weighted
-    weights: Array | None
-    kept: Array  # (q,)
+_FEWEST_COLUMNS, _MOST_COLUMNS = 256, 2048  # at a time: enough for a matrix product, with small temporaries
 
 
 @compiled
@@ -38,36 +33,34 @@ def scan(rows: DenseRows, base: Estimates, G: Array, *, settings: Settings) -> t
         return z if block.weights is None else xp.where(block.weights == 0, 0.0, z), block.weights
 
     z, weights = rows.map(columns, outputs=scores.values_per_row)
-    shared = _Shared(z.mT, weights, ~base.aliased[0, :])
+    z, kept = z.mT, ~base.aliased[0, :]
 
     def step(start: Any, size: int) -> tuple[ColumnTests, Array]:
-        part = DenseRows(
-            ops.slice_rows(G, start, size, -1), shared.z, weights, rows.dtype, frequency=rows.frequency
-        )
-        return map_leaves(
-            lambda a: xp.moveaxis(a, 0, -1), _some(part, shared, base, settings, rows.drop_missing)
-        )
+        some = DenseRows(ops.slice_rows(G, start, size, -1), z, weights, rows.dtype, frequency=rows.frequency)
+        results = _test_columns(some, kept, base, settings, rows.drop_missing)
+        return map_leaves(lambda a: xp.moveaxis(a, 0, -1), results)
 
-    size = min(2048, max(256, ops.blocks.block_bytes(8 * n * m, G) // (8 * n)))
-    size = size if ops.kernel(ColumnProducts, G, shared.z, rows.dtype) is None else _FUSED_COLUMNS
+    size = min(_MOST_COLUMNS, max(_FEWEST_COLUMNS, ops.blocks.block_bytes(8 * n * m, G) // (8 * n)))
+    size = size if ops.kernel(ColumnProducts, G, z, rows.dtype) is None else _FUSED_COLUMNS
     return map_leaves(lambda a: xp.moveaxis(a, -1, 0), ops.blocks.map(step, m, size))
 
 
-def _some(
-    part: DenseRows, shared: _Shared, base: Estimates, settings: Settings, drop: bool
+def _test_columns(
+    rows: DenseRows, kept: Array, base: Estimates, settings: Settings, drop: bool
 ) -> tuple[ColumnTests, Array]:
-    ops, xp, tol, q = part.ops, part.ops.xp, tolerances(part.ops, part.dtype), shared.kept.shape[0]
-    shift = _shift(part) if settings.intercept else ops.full((part.X.shape[-1],), 0, shared.z)
-    products, squares = part.reduce(ColumnProducts(shift))
+    """X is some columns of G. y is the q orthonormal covariates, then the k residuals in units of sigma."""
+    ops, xp, tol, q = rows.ops, rows.ops.xp, tolerances(rows.ops, rows.dtype), kept.shape[0]
+    shift = _shift(rows) if settings.intercept else ops.full((rows.X.shape[-1],), 0, rows.y)
+    products, squares = rows.reduce(ColumnProducts(shift))
     qtg, crossed = products[:, :q], products[:, q:]
     df, nobs = base.real(base.df_resid) - 1, base.solution.nobs
     rss, condition = df + 1, 1.0  # the residuals are in units of sigma
 
     if drop and ops.may_hold(xp.isnan(squares)):
         # Each column has its own rows, on which the basis is no longer orthonormal.
-        products, squares = part.reduce(_FilledProducts(shift))
-        xx, yx, yy, count = part.reduce(_OwnRows(q, shared.z.shape[-1] - q))
-        r_inverse, condition = ops.linalg.factor(xx + xp.where(shared.kept, 0.0, ops.eye(q, xx)))
+        products, squares = rows.reduce(_FilledProducts(shift))
+        xx, yx, yy, count = rows.reduce(_OwnRows(q, rows.y.shape[-1] - q))
+        r_inverse, condition = ops.linalg.factor(xx + xp.where(kept, 0.0, ops.eye(q, xx)))
         qtg, fitted = (products[:, None, :q] @ r_inverse)[:, 0, :], yx @ r_inverse
         crossed = products[:, q:] - ops.linalg.dot(fitted, qtg[:, None, :])
         rss, condition = yy - ops.linalg.dot(fitted, fitted), condition[:, None]
@@ -77,8 +70,9 @@ def _some(
     slope = crossed / left
     remaining = rss - slope * crossed
     error = xp.sqrt(nonnegative(ops, remaining) / df / left)
-    rounding = max(2 * ROUNDING_UNITS * max(settings.x_eps), OFFSET_FLOOR) ** 2 / tol.cancellation
-    squares, weight = squares[:, None], _total_weight(part)
+    rounding = max(2 * ROUNDING_UNITS * settings.x_eps[-1], OFFSET_FLOOR) ** 2 / tol.cancellation
+    squares = squares[:, None]
+    weight = rows.length if rows.weights is None else ops.columns.total(rows.weights)
     in_range = (left > tol.tiny + rounding * weight * shift[:, None] ** 2) & (squares < tol.huge)
     cancelled = base.real(base.df_resid) + slope * squares * slope
     sound = (
@@ -88,32 +82,27 @@ def _some(
         & (df > 0)
     )
     constant = squares == 0 if settings.intercept else xp.zeros_like(sound)
-    constant = constant & (part.X.dtype != part.dtype or xp.abs(shift[:, None]) > tol.tiny**0.5) & (df >= 0)
+    constant = constant & (rows.X.dtype != rows.dtype or xp.abs(shift[:, None]) > tol.tiny**0.5) & (df >= 0)
 
     status = flag(ops, constant, Status.ALIASED | Status.CONSTANT_COLUMN)
-    fields = (
-        xp.where(constant, math.nan, v) for v in (slope * base.sigma, error * base.sigma, slope / error)
-    )
+    estimates = slope * base.sigma, error * base.sigma, slope / error
+    fields = (xp.where(constant, math.nan, values) for values in estimates)
     results = ColumnTests(*xp.broadcast_arrays(*fields, df, nobs, status))
     return results, ~xp.all(sound | constant, axis=-1)
 
 
-def _total_weight(part: DenseRows) -> Any:
-    return part.length if part.weights is None else part.ops.columns.total(part.weights)
-
-
-def _shift(part: DenseRows) -> Array:
+def _shift(rows: DenseRows) -> Array:
     """The mean of a few rows in use; exactly the value of a constant column."""
-    ops, xp, n = part.ops, part.ops.xp, part.length
-    places = ops.arange(min(n, _SAMPLE), part.y) * max(1, n // _SAMPLE)
-    if part.weights is not None:
-        used = xp.cumulative_sum(ops.cast(part.weights != 0, places.dtype))
-        places = xp.searchsorted(used, ops.arange(_SAMPLE, part.y) * (used[-1] // _SAMPLE) + 1)
-    sample = ops.cast(ops.take_rows(part.X, xp.where(places < n, places, 0)), part.dtype)
+    ops, xp, n = rows.ops, rows.ops.xp, rows.length
+    places = ops.arange(min(n, _SAMPLE), rows.y) * max(1, n // _SAMPLE)
+    if rows.weights is not None:
+        used = xp.cumulative_sum(ops.cast(rows.weights != 0, places.dtype))
+        places = xp.searchsorted(used, ops.arange(_SAMPLE, rows.y) * (used[-1] // _SAMPLE) + 1)
+    sample = ops.cast(ops.take_rows(rows.X, xp.where(places < n, places, 0)), rows.dtype)
     known = xp.isfinite(sample)
     top = xp.max(xp.where(known, sample, -math.inf), axis=0)
     top = xp.where(xp.isfinite(top), top, 0.0)
-    count = positive(ops, xp.sum(ops.cast(known, part.dtype), axis=0))
+    count = positive(ops, xp.sum(ops.cast(known, rows.dtype), axis=0))
     return top + xp.sum(xp.where(known, sample - top, 0.0), axis=0) / count
 
 
@@ -149,6 +138,7 @@ class _OwnRows(Pass):
             ops.cast(~xp.isnan(block.X), z.dtype).mT,
             xp.concat([*pairs, z[q:, :] * weighted[q:, :], counts[None, :]], axis=0),
         )
+        # `pairs` holds the first q rows of an upper triangle, end to end.
         places = [
             min(i, j) * (q + k) - math.comb(min(i, j) + 1, 2) + max(i, j)
             for i in range(q + k)

@@ -1,7 +1,8 @@
 """The result of `ols_each`."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from anyols._array import Array, Backend, compiled, pytree, static
 from anyols._backends import backend_of
@@ -21,11 +22,28 @@ class ColumnTests(NamedTuple):
 
     @classmethod
     def last_of(cls, fit: Estimates) -> "ColumnTests":
-        fields = (
-            formula(fit)[..., -1]
-            for formula in (coefficients.coef, coefficients.stderr, coefficients.tvalues)
-        )
+        formulas = coefficients.coef, coefficients.stderr, coefficients.tvalues
+        fields = (formula(fit)[..., -1] for formula in formulas)
         return cls(*fit.ops.xp.broadcast_arrays(*fields, fit.df_inference, fit.solution.nobs, fit.status))
+
+
+def _field(formula: Callable[["Scan"], Array]) -> Any:
+    """A property that is `formula`, in the shape and type of results."""
+
+    def get(scan: "Scan") -> Array:
+        ops, like = scan.ops, scan._columns.coef
+        with ops.scope(like):
+            values = formula(scan)
+            if values.dtype == like.dtype:
+                values = ops.cast(values, getattr(ops.xp, scan._result_type))
+            return ops.freeze(values[:, :] if scan._outcome_axis else values[:, 0])
+
+    return property(get)
+
+
+@compiled
+def _log_p(scan: "Scan") -> Array:
+    return coefficients.log_p(scan.ops, scan._columns.tvalues, scan._columns.df)
 
 
 @pytree
@@ -38,51 +56,17 @@ class Scan:
     names: tuple[str, ...] | None = static()
     """The labels of G, if it was a data frame."""
 
+    coef = _field(lambda scan: scan._columns.coef)
+    stderr = _field(lambda scan: scan._columns.stderr)
+    tvalues = _field(lambda scan: scan._columns.tvalues)
+    pvalues = _field(lambda scan: scan.ops.xp.exp(_log_p(scan)))
+    log10_pvalues = _field(lambda scan: _log_p(scan) / math.log(10))
+    nobs = _field(lambda scan: scan._columns.nobs)
+    status = _field(lambda scan: scan._columns.status)
+
     @property
     def ops(self) -> Backend:
         return backend_of(self._columns.coef)
 
-    @property
-    def coef(self) -> Array:
-        return self._present(self._columns.coef)
-
-    @property
-    def stderr(self) -> Array:
-        return self._present(self._columns.stderr)
-
-    @property
-    def tvalues(self) -> Array:
-        return self._present(self._columns.tvalues)
-
-    @property
-    def pvalues(self) -> Array:
-        with self.ops.scope(self._columns.coef):
-            return self._present(self.ops.xp.exp(_log_p(self)))
-
-    @property
-    def log10_pvalues(self) -> Array:
-        with self.ops.scope(self._columns.coef):
-            return self._present(_log_p(self) / math.log(10))
-
-    @property
-    def nobs(self) -> Array:
-        return self._present(self._columns.nobs)
-
-    @property
-    def status(self) -> Array:
-        return self._present(self._columns.status)
-
     def __repr__(self) -> str:
         return f"<anyols scan: coef {tuple(self.coef.shape)}>"
-
-    def _present(self, values: Array) -> Array:
-        ops = self.ops
-        with ops.scope(values):
-            if values.dtype == self._columns.coef.dtype:
-                values = ops.cast(values, getattr(ops.xp, self._result_type))
-            return ops.freeze(values[:, :] if self._outcome_axis else values[:, 0])
-
-
-@compiled
-def _log_p(scan: Scan) -> Array:
-    return coefficients.log_p(scan.ops, scan._columns.tvalues, scan._columns.df)
