@@ -29,11 +29,10 @@ class Anova:
     def summary(self) -> Table:
         """The table, for the first problem of a batch."""
         ops = backend_of(self.rss)
-        columns = [ops.to_host(getattr(self, field.name)) for field in dataclasses.fields(self)]
+        columns = np.stack([ops.to_host(getattr(self, field.name)) for field in dataclasses.fields(self)], -1)
+        first_problem = columns.reshape(-1, *columns.shape[-2:])[0]
         grid = [["Model", "Res. df", "RSS", "df", "Sum of sq.", "F", "P>F"]]
-        for i, (df_resid, rss, df, sum_sq, f, p) in enumerate(
-            zip(*(c.reshape(-1, c.shape[-1])[0] for c in columns), strict=True)
-        ):
+        for i, (df_resid, rss, df, sum_sq, f, p) in enumerate(first_problem):
             test = [f"{df:.0f}", number(sum_sq), number(f), p_value(np.log10(p)) if p else "0"]
             grid.append([str(i + 1), f"{df_resid:.0f}", number(rss), *(test if i else [""] * 4)])
         return Table([Section("Analysis of variance" + ", first fit" * (self.rss.ndim > 1), grid, ())])
@@ -96,9 +95,8 @@ def anova(*fits: Fit) -> Anova:
 
 def _stack(parts: list[Estimates], values: list[Array]) -> Array:
     ops, like = parts[0].ops, parts[0].solution.residual_norm
-    return ops.xp.stack(
-        [ops.xp.broadcast_to(ops.cast(value, like.dtype), like.shape) for value in values], axis=-1
-    )
+    columns = [ops.xp.broadcast_to(ops.cast(value, like.dtype), like.shape) for value in values]
+    return ops.xp.stack(columns, axis=-1)
 
 
 def _check_nested(parts: list[Estimates], df: Array, gain: Array) -> None:
@@ -114,7 +112,6 @@ def _check_nested(parts: list[Estimates], df: Array, gain: Array) -> None:
         )
     exact = xp.any(_stack(parts, [part.untestable for part in parts]) != 0, axis=-1, keepdims=True)
     turning = xp.any(df > 0, axis=-1) & xp.any(df < 0, axis=-1)
-    if ops.may_hold(turning) or ops.may_hold(
-        ~exact & xp.where(df == 0, xp.abs(gain) > near, gain * xp.sign(df) < -near)
-    ):
+    wrong_gain = ~exact & xp.where(df == 0, xp.abs(gain) > near, gain * xp.sign(df) < -near)
+    if ops.may_hold(turning) or ops.may_hold(wrong_gain):
         raise ValueError("The fits are not nested. Pass models that each add columns to the one before.")

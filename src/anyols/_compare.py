@@ -10,7 +10,8 @@ from anyols._inputs.options import check_count, check_flag
 from anyols._report.summary import covariance_details, host_fields
 from anyols._report.table import Section, Table, number
 
-_STARS = (0.05, 0.01, 0.001)
+_STARS = (0.05, 0.01, 0.001)  # as in R
+_R_SQUARED = {"r2": "R-squared", "r2_adj": "Adjusted R-squared", "r2_within": "Within R-squared"}
 
 
 def compare(*fits: Fit, names: Sequence[str] | None = None, digits: int = 4, stars: bool = True) -> Table:
@@ -45,7 +46,7 @@ def compare(*fits: Fit, names: Sequence[str] | None = None, digits: int = 4, sta
 
     def figure(value: float) -> str:
         text = f"{value:#.{digits}g}".rstrip(".") if math.isfinite(value) else number(value)
-        return f"{value:.0f}" if "e+" in text and abs(value) < 1e9 else text
+        return f"{value:.0f}" if "e+" in text and abs(value) < 1e9 else text  # nine digits still read well
 
     def estimate(fit: dict[str, Any], j: int) -> tuple[str, str]:
         if fit["aliased"][j]:
@@ -64,9 +65,8 @@ def compare(*fits: Fit, names: Sequence[str] | None = None, digits: int = 4, sta
     if any(model.outcomes for model in models):
         grid.append(["Outcome", *(str(model.outcomes[0]) if model.outcomes else "" for model in models)])
     for effect in dict.fromkeys(name for model in models for name in model.effect_names):
-        grid.append(
-            [f"Effects of {effect}", *("yes" if effect in model.effect_names else "" for model in models)]
-        )
+        present = ("yes" if effect in model.effect_names else "" for model in models)
+        grid.append([f"Effects of {effect}", *present])
     kinds = [
         [*own._estimates.vcov.name.split(", "), *covariance_details(fit)]
         for (_, own), fit in zip(columns, fields, strict=True)
@@ -75,11 +75,7 @@ def compare(*fits: Fit, names: Sequence[str] | None = None, digits: int = 4, sta
     if any(details for _, *details in kinds):
         grid.append(["", *(", ".join(details) for _, *details in kinds)])
     grid.append(["Observations", *(f"{int(fit['nobs']):,}" for fit in fields)])
-    for label, name in (
-        ("R-squared", "r2"),
-        ("Adjusted R-squared", "r2_adj"),
-        ("Within R-squared", "r2_within"),
-    ):
+    for name, label in _R_SQUARED.items():
         if any(name in fit for fit in fields):
             grid.append([label, *(f"{fit[name]:.{digits}f}" if name in fit else "" for fit in fields)])
     legend = " " + ", ".join(f"{'*' * i} p < {level}" for i, level in enumerate(_STARS, start=1)) + "."

@@ -1,5 +1,6 @@
 """Fields of a fit, derived on first use and put into the shape and type of its results."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,13 +10,13 @@ from anyols._inference.estimates import Estimates
 
 @compiled
 def _evaluate(
-    fit: Estimates, *, formula: Callable[[Estimates], Array], axes: int, model: tuple[bool, str]
+    fit: Estimates, *, formula: Callable[[Estimates], Array], axes: int, outcome_axis: bool, result_type: str
 ) -> Array:
     values = formula(fit)
     shape = (*fit.solution.status.shape, *values.shape[values.ndim - axes :])
     if values.shape != shape:
         values = fit.ops.xp.broadcast_to(values, shape)
-    return present(fit, values, axes, *model)
+    return present(fit, values, axes, outcome_axis, result_type)
 
 
 def present(fit: Estimates, values: Array, axes: int, outcome_axis: bool, result_type: str) -> Array:
@@ -40,14 +41,11 @@ class Field:
         if fit is None:
             return self
         estimates, model = fit._estimates, fit._model
+        shape_and_type = {"outcome_axis": model.outcome_axis, "result_type": model.result_type}
+        evaluate = functools.partial(_evaluate, formula=self._formula, axes=self._axes, **shape_and_type)
         ops = estimates.ops
         with fit._scope():
-            layout = model.outcome_axis, model.result_type
-            values = ops.freeze(
-                estimates.in_parts(
-                    lambda part: _evaluate(part, formula=self._formula, axes=self._axes, model=layout)
-                )
-            )
+            values = ops.freeze(estimates.in_parts(evaluate))
         # A value kept from a time when derivatives were off would later stop them in silence.
         if not (ops.is_traced(values) or estimates.tracked):
             fit.__dict__[self._name] = values

@@ -7,19 +7,17 @@ from typing import Any
 from anyols._array import Array, map_leaves, pytree, static
 from anyols._backends import is_dask
 from anyols._fit import indexing
-from anyols._fit.effects import effects_of_rows
 from anyols._fit.fields import Field, present
-from anyols._fit.grouped import checking_span
-from anyols._fit.new_rows import new_weights, read_rows, refuse_infinity, through_formula
+from anyols._fit.new_rows import on_new_rows
 from anyols._fit.own_rows import model_settings, other_vcov, revisit
+from anyols._fit.reading import new_weights
 from anyols._inference import coefficients, design, goodness, hypotheses, prediction, sandwich
 from anyols._inference.diagnostics import Diagnostics, diagnostics
-from anyols._inference.effects import about_origin, normalised
+from anyols._inference.effects import normalised
 from anyols._inference.estimates import Estimates
 from anyols._inference.hypotheses import Contrast, Wald
 from anyols._inference.influence import Influence, influence
 from anyols._inference.thinning import thinned
-from anyols._inputs.arrays import float_bits
 from anyols._inputs.labels import Levels
 from anyols._inputs.lazy import row_chunks
 from anyols._inputs.model import Data, Model
@@ -29,7 +27,7 @@ from anyols._report.summary import summarise
 from anyols._report.table import Table
 from anyols._report.tidy import to_frame
 from anyols._status import FAILED
-from anyols._vcov import Classical, Covariance, choose_covariance
+from anyols._vcov import Covariance, choose_covariance
 
 
 @pytree
@@ -53,9 +51,7 @@ class Fit:
     stderr = Field(coefficients.stderr, 1, "Standard errors of the coefficients.")
     tvalues = Field(coefficients.tvalues, 1, "Coefficients over their standard errors.")
     pvalues = Field(coefficients.pvalues, 1, "Two-sided p-values.")
-    log10_pvalues = Field(
-        coefficients.log10_pvalues, 1, "log10 of the p-values, finite where they underflow."
-    )
+    log10_pvalues = Field(coefficients.log10_pvalues, 1, "log10 of `pvalues`, finite where they underflow.")
     aliased = Field(lambda fit: fit.aliased, 1, "Which columns were dropped as collinear.")
     vif = Field(design.vif, 1, "Variance inflation factors; NaN for the intercept, uncentred without one.")
 
@@ -69,15 +65,11 @@ class Fit:
     nobs = Field(lambda fit: fit.solution.nobs, 0, "Rows used.")
     rank = Field(lambda fit: fit.rank, 0, "Coefficients that are not aliased, absorbed ones included.")
     df_resid = Field(lambda fit: fit.df_resid, 0, "Residual degrees of freedom.")
-    df_inference = Field(
-        lambda fit: fit.df_inference, 0, "Degrees of freedom of tests; infinite for the normal."
-    )
+    df_inference = Field(lambda fit: fit.df_inference, 0, "Degrees of freedom of t and F; infinite for z.")
     rss = Field(goodness.rss, 0, "Weighted residual sum of squares.")
     sigma = Field(lambda fit: fit.sigma, 0, "Residual standard error.")
     r2 = Field(goodness.r2, 0, "R², uncentred without an intercept.")
-    r2_within = Field(
-        goodness.r2_within, 0, "R² after the absorbed effects are taken out; `r2` if there are none."
-    )
+    r2_within = Field(goodness.r2_within, 0, "R² within the absorbed effects; `r2` if there are none.")
     r2_adj = Field(goodness.r2_adj, 0, "R² adjusted for degrees of freedom.")
     fvalue = Field(
         sandwich.fvalue, 0, "F statistic of every slope being zero; Wald's, under a robust covariance."
@@ -181,14 +173,13 @@ class Fit:
 
     def sample(self, size: int | tuple[int, ...], seed: Any = None) -> Array:
         """`size` draws from N(coef, cov), `(size, ..., q)`. `seed` is NumPy's kind, or a key under JAX."""
-        shape = tuple(
-            check_count("size", length) for length in (size if isinstance(size, tuple) else (size,))
-        )
+        sizes = size if isinstance(size, tuple) else (size,)
+        shape = tuple(check_count("size", length) for length in sizes)
         with self._scope():
             return self._present(coefficients.sample(self._estimates, shape, seed), 1)
 
     def contrast(self, c: Any, value: Any = 0) -> Contrast:
-        """Iterate c·β and test it against `value`.
+        """Estimate c·β and test it against `value`.
 
         `c` has an entry for each coefficient, the intercept first. Rows of a matrix are tested one by one.
         It may also be text, such as `"x1 - x2"`.
@@ -196,10 +187,9 @@ class Fit:
         fit = self._estimates
         with self._scope():
             matrix, offset, value, several = hypotheses.read_restrictions(fit, c, value, "c", self.names)
-            parts = hypotheses.contrast(fit, matrix, offset, value)
-            warn_if_undefined(fit, fit.ops.xp.isnan(parts[2]) & ~fit.has(FAILED)[..., None], "test")
-            estimate, stderr, t, p, df = (self._present(a if several else a[..., 0], several) for a in parts)
-        return Contrast(estimate, stderr, t, p, df, f"float{float_bits(fit.ops, matrix.dtype)}")
+            tests = hypotheses.contrast(fit, matrix, offset, value)
+            warn_if_undefined(fit, fit.ops.xp.isnan(tests.tvalue) & ~fit.has(FAILED)[..., None], "test")
+            return map_leaves(lambda a: self._present(a if several else a[..., 0], several), tests)
 
     def wald(self, R: Any, value: Any = 0) -> Wald:
         """The F test of R·β = `value`, under the fit's covariance.
@@ -209,32 +199,29 @@ class Fit:
         fit = self._estimates
         with self._scope():
             matrix, offset, value, _ = hypotheses.read_restrictions(fit, R, value, "R", self.names)
-            parts = hypotheses.wald(fit, matrix, value - offset)
-            warn_if_undefined(fit, fit.ops.xp.isnan(parts[0]) & ~fit.has(FAILED), "test")
-            statistic, p, df = (self._present(part, 0) for part in parts)
+            statistic, p, df = hypotheses.wald(fit, matrix, value - offset)
+            warn_if_undefined(fit, fit.ops.xp.isnan(statistic) & ~fit.has(FAILED), "test")
+            statistic, p, df = (self._present(a, 0) for a in (statistic, p, df))
         return Wald(statistic, p, (matrix.shape[0], df))
 
     def influence(self, X: Any, y: Any = None, weights: Any = None, *, by: Any = None) -> Influence:
         """Leverage, externally studentized residual and Cook's distance of each of the fit's own rows."""
         self._refuse_effects("influence")
+        fit, data = self._estimates, Data(X, y, weights, by)
         with self._scope():
-            parts = self._revisit(
-                lambda own: influence(own.fit, own.rows), Data(X, y, weights, by), per_row=True
-            )
-            isnan = self._estimates.ops.xp.isnan
-            warn_if_undefined(self._estimates, isnan(parts[1]) & ~isnan(parts[0]), "influence")
-            return Influence(*(self._present(part.mT, 0) for part in parts))
+            rows = revisit(lambda own: influence(own.fit, own.rows), fit, self._model, data, per_row=True)
+            undefined = fit.ops.xp.isnan(rows.studentized) & ~fit.ops.xp.isnan(rows.leverage)
+            warn_if_undefined(fit, undefined, "influence")
+            return map_leaves(lambda a: self._present(a.mT, 0), rows)
 
     def diagnostics(self, X: Any, y: Any = None, weights: Any = None, *, by: Any = None) -> Diagnostics:
         """Durbin-Watson, Jarque-Bera and Breusch-Pagan statistics, from the fit's own rows."""
         self._refuse_effects("diagnostics")
-        settings = model_settings(self._model)
+        fit, data, settings = self._estimates, Data(X, y, weights, by), model_settings(self._model)
         with self._scope():
-            parts = self._revisit(
-                lambda own: diagnostics(own.fit, own.rows, settings), Data(X, y, weights, by)
-            )
-            warn_if_undefined(self._estimates, parts[-1] != parts[-1], "diagnostics")
-            return Diagnostics(*(self._present(part, 0) for part in parts))
+            tests = revisit(lambda own: diagnostics(own.fit, own.rows, settings), fit, self._model, data)
+            warn_if_undefined(fit, fit.ops.xp.isnan(tests.breusch_pagan_pvalue), "diagnostics")
+            return map_leaves(lambda a: self._present(a, 0), tests)
 
     def with_cov(
         self,
@@ -251,7 +238,8 @@ class Fit:
         if model.formula is not None and y is None:
             covariance = model.formula.covariance(X, covariance)
         with self._scope():
-            vcov = self._revisit(functools.partial(other_vcov, covariance), data, covariance)
+            work = functools.partial(other_vcov, covariance)
+            vcov = revisit(work, self._estimates, model, data, covariance)
             fit = Estimates(self._estimates.solution, vcov)
             if not fit.ops.is_traced(vcov.status):
                 report(fit, fit.ops.to_host(vcov.status), self.names, columns=False)
@@ -293,14 +281,8 @@ class Fit:
             raise ValueError(f"{feature} is not supported with absorbed effects. Put their dummies in X.")
 
     def _on_rows(self, formula: Callable[..., Any], data: Data, outcomes: bool = False) -> Any:
-        fit, model = self._estimates, self._model
-        data = through_formula(model, data, outcomes, own=False)
         with self._scope():
-            rows = read_rows(fit, model, data, outcomes)
-            values = checking_span(formula, about_origin(fit), model, rows, data.by)
-            refuse_infinity(rows, values[0] if isinstance(values, tuple) else values)
-            if model.effects or data.absorb is not None:
-                values = values + effects_of_rows(fit, model, rows, data.absorb) * (-1 if outcomes else 1)
+            values = on_new_rows(formula, self._estimates, self._model, data, outcomes)
             return map_leaves(lambda part: self._present(part.mT, 0), values)
 
     def _lazily(self, method: Callable[..., Array], data: Data) -> Any:
@@ -322,18 +304,8 @@ class Fit:
     def _thinned(self, X: Any, y: Any, weights: Any) -> Any:
         self._refuse_effects("plot.diagnostics")
         with self._scope():
-            return self._revisit(
-                lambda own: thinned(own.fit, own.rows.gathered("plot.diagnostics")), Data(X, y, weights)
-            )
-
-    def _revisit(
-        self,
-        work: Callable[..., Any],
-        data: Data,
-        covariance: Covariance | None = None,
-        per_row: bool = False,
-    ) -> Any:
-        return revisit(work, self._estimates, self._model, data, covariance or Classical(), per_row)
+            data = Data(X, y, weights)
+            return revisit(lambda own: thinned(own.fit, own.rows), self._estimates, self._model, data)
 
 
 def _restore(estimates: Estimates, model: Model) -> Fit:

@@ -1,98 +1,102 @@
-"""Check rows that are passed to a method of a fit."""
+"""Apply a fit to any rows, each under its own group, window or effects."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
-from anyols._array import Array
-from anyols._backends import is_device_array
+from anyols._array import Array, map_leaves
+from anyols._fit.labels import find_effects, find_groups
+from anyols._fit.reading import read_rows, through_formula
+from anyols._inference.effects import about_origin, breaks_relation, sum_of_effects
 from anyols._inference.estimates import Estimates
-from anyols._inputs.alignment import check_indexes
-from anyols._inputs.arrays import as_array, columns_beside
+from anyols._inference.span import can_leave_span, outside_span, warn_outside_span
 from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.labels import label_sets
+from anyols._inputs.host import whole
+from anyols._inputs.labels import on_device
 from anyols._inputs.model import Data, Model
-from anyols._inputs.problem import align_outcomes, align_weights, read_design
-from anyols._inputs.weights import unwrap
-from anyols._rows import DenseRows
-from anyols._rows.sharded import spread
+from anyols._rows import DenseRows, Rows
+from anyols._rows.groups import by_group
 from anyols._status import InferenceWarning, warn
 
-
-def through_formula(model: Model, data: Data, outcomes: bool, own: bool) -> Data:
-    """`data` as arrays, where the fit is from `lm`. Its `own` rows also bring their weights."""
-    if model.formula is None or hasattr(data.X, "__array_namespace__") or is_device_array(data.X):
-        return data
-    return model.formula.read(data.X, data, outcomes, own)
+T = TypeVar("T")
 
 
-def new_weights(model: Model, X: Any) -> Any:
-    """The precision of new observations, where it was not given."""
-    if not model.weighted or model.frequency:
-        return None
-    weights = None if model.formula is None else model.formula.weights_in(X)
-    if weights is None:
+def on_new_rows(
+    formula: Callable[[Estimates, Rows], Any], fit: Estimates, model: Model, data: Data, outcomes: bool
+) -> Any:
+    """`formula`, which gives `(..., k, rows)`, plus the effects; or less them, if it reads the `outcomes`."""
+    ops, data = fit.ops, through_formula(model, data, outcomes, own=False)
+    rows, slopes = read_rows(fit, model, data, outcomes), about_origin(fit)
+
+    def with_span(some: Estimates, own: Rows) -> tuple[Any, Array]:
+        return formula(some, own), outside_span(*ops.flow.stop_gradient((some, own)))
+
+    if model.effects or not can_leave_span(fit, rows):  # with effects, the span depends on the labels too
+        values = _by_own_fit(formula, slopes, model, rows, data.by)
+    else:
+        values, outside = _by_own_fit(with_span, slopes, model, rows, data.by)
+        warn_outside_span(rows, outside == 1)
+    # A result that is not finite is right for an incomplete row, but not for a bad value.
+    if ops.known_to_hold(~ops.xp.isfinite(values[0] if isinstance(values, tuple) else values)):
+        raise_on_bad_value(replace(rows, drop_missing=True))
+    if model.effects or data.absorb is not None:
+        values = values + _effects(fit, model, rows, data.absorb) * (-1 if outcomes else 1)
+    return values
+
+
+def _by_own_fit(
+    formula: Callable[[Estimates, Rows], T], fit: Estimates, model: Model, rows: DenseRows, by: Any
+) -> T:
+    """`formula`, with each row under the fit of its own group or window."""
+    ops, xp = fit.ops, fit.ops.xp
+    if model.windows:
+        values = formula(fit, _each_alone(rows.gathered("A rolling fit"), fit.status.shape[-2]))
+        return map_leaves(lambda part: part[..., 0].mT, values)
+    if rows.length == 0 and model.groups is not None and by is not None:
+        return formula(map_leaves(lambda part: part[(*[slice(None)] * len(rows.batch), 0, ...)], fit), rows)
+    if (found := find_groups(model, rows, by)) is None:
+        return formula(fit, rows)
+    groups, unknown, unseen = found
+    if unseen:
+        message = f"by has labels that the fit has not seen, such as {unseen[0]!r}. Their rows are NaN."
+        warn(message, InferenceWarning)
+    values = by_group(lambda own, some: formula(some, own), rows, groups.ids, groups.count, fit, per_row=True)
+    if unknown is None:
+        return values
+    blank = on_device(rows, unknown, "by") == 1
+    return map_leaves(lambda part: xp.where(blank, ops.full((), math.nan, part), part), values)
+
+
+def _each_alone(rows: DenseRows, windows: int) -> DenseRows:
+    if rows.length != windows:
+        raise ValueError(
+            f"X has {rows.length} rows, but the rolling fit has {windows} windows. Pass one row for each, "
+            "or pick one window, such as fit[-1]."
+        )
+    weights = None if rows.weights is None else rows.weights[..., None]
+    return replace(rows, X=whole(rows.X)[..., None, :], y=whole(rows.y)[..., None, :], weights=weights)
+
+
+def _effects(fit: Estimates, model: Model, rows: DenseRows, absorb: Any) -> Array:
+    """The sum of the effects of each row, `(k, n)`; NaN, with a warning, where the fit leaves it open."""
+    ops, xp = fit.ops, fit.ops.xp
+    found = find_effects(model, rows.gathered("absorb"), absorb).values()
+    labels = [effect.codes for effect in found]
+    total, undetermined = sum_of_effects(fit, labels)
+    for name, effect in zip(model.effect_names, found, strict=True):
+        if effect.unknown is not None:
+            blank = on_device(rows, effect.unknown, "absorb") == 1
+            total, undetermined = xp.where(blank, math.nan, total), undetermined & ~blank
+        if effect.unseen:
+            message = f"{name} has levels that the fit has not seen, such as {effect.unseen[0]!r}."
+            warn(f"{message} Their rows are NaN.", InferenceWarning)
+    if ops.known_to_hold(undetermined):
         warn(
-            "weights is None, but the fit is weighted, so these limits are for observations of weight one. "
-            "Pass the weights of the new rows.",
+            "Some rows are NaN, as they are not estimable: a level of theirs had no row in use, as after "
+            "dropping singletons, or no rows of the fit connect their levels in a way that fixes their sum.",
             InferenceWarning,
         )
-    return weights
-
-
-def read_rows(
-    fit: Estimates, model: Model, data: Data, outcomes: bool, labels: dict[str, Any] | None = None
-) -> DenseRows:
-    """The rows on the fit's device. X has the fit's batch axes, or none to serve every problem."""
-    X, y, (weights, frequency) = data.X, data.y, unwrap(data.weights)
-    effects = {} if data.absorb is None else label_sets(data.absorb, "absorb")
-    check_indexes(X=X, y=y, weights=weights, by=data.by, **effects, **labels or {})
-    like = fit.solution.coef
-    X = columns_beside(like, read_design(X, model.labels), "X", "the fit")
-    *batch, k, _ = like.shape
-    batch = batch[: len(batch) - (model.windows or model.groups is not None)]
-    p = fit.solution.x_shift.shape[-1]
-    if X.shape[-1] != p:
-        raise ValueError(
-            f"X has {X.shape[-1]} columns, but the fit has {p}. Pass an array of shape (n, {p}) "
-            "without a column for the intercept; a single row is X[None, :]."
-        )
-    given = tuple(X.shape[:-2])
-    if (
-        given
-        and batch
-        and (len(given) != len(batch) or any(a not in (1, b) for a, b in zip(given, batch, strict=True)))
-    ):
-        raise ValueError(
-            f"X has batch axes {given}, but the fit has {tuple(batch)}. Pass the same, or none to serve all."
-        )
-    if not outcomes:
-        y = fit.ops.full((*X.shape[:-1], 0), 0, like)
-    else:
-        y, _ = align_outcomes(X, as_array(y, "y", model.outcomes if model.outcome_axis else None))
-        if y.shape[-1] != k:
-            raise ValueError(f"y has {y.shape[-1]} outcomes, but the fit has {k}. Pass the same outcomes.")
-    for _ in range(len(batch) - len(given)):
-        X, y = X[..., None, :, :], y[..., None, :, :]
-    y, weights = align_weights(X, y, weights)
-    return spread(DenseRows(X, y, weights, like.dtype, frequency=frequency))
-
-
-def read_own_rows(fit: Estimates, model: Model, data: Data, labels: dict[str, Any]) -> DenseRows:
-    """What should be the rows of the fit, with the same ones dropped."""
-    if model.windows:
-        raise ValueError(
-            "This method is not supported on a rolling fit. Use it on fit[i], with that window's rows."
-        )
-    if data.weights is None and model.weighted:
-        raise ValueError("weights is None, but the fit is weighted. Pass the same weights.")
-    rows = read_rows(fit, model, data, True, labels)
-    if rows.length == 0:
-        raise ValueError("X has no rows. Pass the fit's own data.")
-    return replace(rows, drop_missing=model.drop_missing)
-
-
-def refuse_infinity(rows: DenseRows, result: Array) -> None:
-    """A result that is not finite is right for an incomplete row, but not for a bad value."""
-    ops = rows.ops
-    if not ops.is_traced(result) and ops.may_hold(~ops.xp.isfinite(result)):
-        raise_on_bad_value(replace(rows, drop_missing=True))
+    if can_leave_span(fit, rows):
+        warn_outside_span(rows, breaks_relation(fit, rows, labels) & ~xp.isnan(total))
+    return total

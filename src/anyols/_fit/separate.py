@@ -9,7 +9,7 @@ import numpy as np
 from anyols._fit.fit import Fit
 from anyols._report.tidy import leading_axes
 
-_MOST_FITS = 50
+_MOST_FITS = 50  # more would not fit a page or a plot
 
 
 def single_fits(fits: Sequence[Any], names: Sequence[str] | None, feature: str) -> list[tuple[str, Fit]]:

@@ -64,10 +64,8 @@ def _blank_aliased(fit: Estimates, matrix: Array) -> Array:
 
 
 def sample(fit: Estimates, shape: tuple[int, ...], seed: Any) -> Array:
-    centre = coef(fit)
+    xp, centre = fit.ops.xp, coef(fit)
     draws = fit.ops.standard_normal((math.prod(shape), *centre.shape), seed, centre)
-    xp = fit.ops.xp
-    moved = xp.moveaxis(
-        xp.moveaxis(draws, 0, -2) @ sandwich.covariance_root(fit, fit.coef_directions).mT, -2, 0
-    )
+    root = sandwich.covariance_root(fit, fit.coef_directions)
+    moved = xp.moveaxis(xp.moveaxis(draws, 0, -2) @ root.mT, -2, 0)
     return xp.reshape(centre + moved * fit.noise[..., None], (*shape, *centre.shape))

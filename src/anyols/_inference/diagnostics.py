@@ -2,7 +2,7 @@
 
 import math
 
-from anyols._array import Array, Backend, compiled, pytree
+from anyols._array import Array, Backend, compiled, map_leaves, pytree
 from anyols._inference import goodness
 from anyols._inference.estimates import Estimates
 from anyols._inference.influence import pearson
@@ -28,7 +28,7 @@ class Diagnostics:
     breusch_pagan_pvalue: Array
 
 
-def diagnostics(fit: Estimates, rows: Rows, settings: Settings) -> tuple[Array, ...]:
+def diagnostics(fit: Estimates, rows: Rows, settings: Settings) -> Diagnostics:
     rows = rows.gathered("diagnostics")
     residuals, counts = _residuals(fit, rows)
     X = rows.stored.X if rows is rows.stored else rows.block(0, rows.length).X
@@ -50,9 +50,7 @@ def _residuals(fit: Estimates, rows: Rows) -> tuple[Array, Array | None]:
 
 
 @compiled
-def _statistics(
-    fit: Estimates, auxiliary: Estimates, residuals: Array, counts: Array | None
-) -> tuple[Array, ...]:
+def _statistics(fit: Estimates, auxiliary: Estimates, residuals: Array, counts: Array | None) -> Diagnostics:
     ops, xp, n = fit.ops, fit.ops.xp, fit.real(fit.solution.nobs)
 
     def mean(values: Array) -> Array:
@@ -76,16 +74,11 @@ def _statistics(
     jarque_bera = n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)
 
     slopes = auxiliary.real(auxiliary.rank) - 1
+    # Squared residuals that vary only by their rounding, with a margin, have nothing to explain.
     level = goodness.outcome_norm(auxiliary, centred=True) ** 2 / n <= 64 * rounding_floor(fit)
     breusch_pagan = fit.nan_where((slopes < 1) | level, n * goodness.r2(auxiliary))
-    results = (
-        durbin_watson,
-        skewness,
-        kurtosis,
-        jarque_bera,
-        chi_square_tail(jarque_bera, xp.full_like(n, 2)),
-    )
+    p_normal = chi_square_tail(jarque_bera, xp.full_like(n, 2))
+    p_constant = chi_square_tail(breusch_pagan, slopes)
+    results = Diagnostics(durbin_watson, skewness, kurtosis, jarque_bera, p_normal, breusch_pagan, p_constant)
     undefined = fit.has(FAILED | Status.PERFECT_FIT | Status.NO_DEGREES_OF_FREEDOM | Status.OTHER_DATA)
-    return tuple(
-        fit.nan_where(undefined, r) for r in (*results, breusch_pagan, chi_square_tail(breusch_pagan, slopes))
-    )
+    return map_leaves(lambda values: fit.nan_where(undefined, values), results)

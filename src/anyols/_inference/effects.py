@@ -19,11 +19,9 @@ def normalised(fit: Estimates) -> tuple[Array, ...]:
     Each later one is zero at its first level in every connected component that it forms with an earlier one.
     """
     ops, xp, absorbed = fit.ops, fit.ops.xp, fit.absorbed
+    intercept = absorbed.y_origin - ops.linalg.dot(absorbed.x_origin, fit.solution.beta)
     first, *later = absorbed.effects
-    effects = (
-        first + (absorbed.y_origin - ops.linalg.dot(absorbed.x_origin, fit.solution.beta))[:, None],
-        *later,
-    )
+    effects = first + intercept[:, None], *later
     order = range(len(effects))
 
     def rebased(i: int, outcomes: slice) -> tuple[Array, ...]:
@@ -36,9 +34,8 @@ def normalised(fit: Estimates) -> tuple[Array, ...]:
 
     # Outcomes that miss different rows have components of their own.
     count = absorbed.singletons.shape[0]
-    return ops.blocks.join(
-        [rebased(i, slice(i, i + 1) if count > 1 else slice(None)) for i in range(count)], axis=0
-    )
+    parts = [rebased(i, slice(i, i + 1) if count > 1 else slice(None)) for i in range(count)]
+    return ops.blocks.join(parts, axis=0)
 
 
 def _summed(ops: Backend, tables: tuple[Array, ...], labels: list[Codes]) -> Array:
@@ -63,12 +60,10 @@ def sum_of_effects(fit: Estimates, labels: list[Codes]) -> tuple[Array, Array]:
 
 def about_origin(fit: Estimates) -> Estimates:
     """The slopes as a fit whose shift is that of the data, to which the stored effects add."""
-    solution, absorbed = fit.solution, fit.absorbed
-    if absorbed is None:
+    if (absorbed := fit.absorbed) is None:
         return fit
-    return Estimates(
-        replace(solution, x_shift=absorbed.x_origin, y_shift=absorbed.y_origin, absorbed=None), fit.vcov
-    )
+    solution = replace(fit.solution, x_shift=absorbed.x_origin, y_shift=absorbed.y_origin, absorbed=None)
+    return Estimates(solution, fit.vcov)
 
 
 def breaks_relation(fit: Estimates, rows: Rows, labels: list[Codes]) -> Array:

@@ -50,15 +50,15 @@ class Estimates:
         ops, r_inverse = self.ops, self.solution.r_inverse
         if r_inverse.ndim == 3 or ops.is_traced(r_inverse) or 0 in r_inverse.shape:
             return formula(self)
-        total = 32 * math.prod(r_inverse.shape)
+        total = 32 * math.prod(r_inverse.shape)  # the bytes of four such arrays
         axis, slices = spans_of(r_inverse.shape[:-3], total, ops.blocks.batch_bytes(total, r_inverse))
         if len(slices) == 1:
             return formula(self)
-        lead = [slice(None)] * axis
-        parts = ops.blocks.each(
-            lambda span: formula(map_leaves(lambda part: part[(*lead, span, ...)], self)), slices
-        )
-        return ops.blocks.join(list(parts), axis)
+
+        def on_part(span: slice) -> T:
+            return formula(map_leaves(lambda a: a[(*[slice(None)] * axis, span, ...)], self))
+
+        return ops.blocks.join(list(ops.blocks.each(on_part, slices)), axis)
 
     def has(self, status: Status) -> Array:
         return (self.status & int(status)) != 0
@@ -124,15 +124,10 @@ class Estimates:
         return self.solution.kept_r_inverse
 
     @property
-    def r_factor(self) -> Array:
-        return self.solution.r_factor
-
-    @property
     def coef_directions(self) -> Array:
         """R⁻¹ of the design as given. Row j is coefficient j in the orthonormal basis."""
-        return self.ops.linalg.unshift_inverse(
-            self.r_inverse, self.solution.x_shift if self.intercept else None
-        )
+        shift = self.solution.x_shift if self.intercept else None
+        return self.ops.linalg.unshift_inverse(self.r_inverse, shift)
 
     @property
     def outcomes_apart(self) -> bool:

@@ -21,7 +21,7 @@ def outcome_norm(fit: Estimates, centred: bool) -> Array:
     length = xp.hypot(fit.ops.linalg.norm(slope_effects(fit)), solution.residual_norm)
     if centred or not fit.intercept:
         return length
-    ones = fit.r_factor[..., 0, :]
+    ones = solution.r_factor[..., 0, :]
     return xp.hypot(length, fit.ops.linalg.dot(ones, solution.beta) + ones[..., 0] * solution.y_shift)
 
 
@@ -35,10 +35,8 @@ def _shares(fit: Estimates) -> tuple[Array, Array]:
 def r2(fit: Estimates) -> Array:
     if fit.absorbed is None:
         return r2_within(fit)
-    total, origin = (
-        fit.absorbed.y_norm,
-        fit.ops.xp.abs(fit.absorbed.y_origin) * fit.real(fit.solution.nobs) ** 0.5,
-    )
+    total = fit.absorbed.y_norm
+    origin = fit.ops.xp.abs(fit.absorbed.y_origin) * fit.real(fit.solution.nobs) ** 0.5
     constant = total <= ROUNDING_UNITS * tolerances(fit.ops, total.dtype).eps * origin
     return 1 - (fit.solution.residual_norm / fit.nan_where(constant, total)) ** 2
 
@@ -69,12 +67,8 @@ def loglik(fit: Estimates) -> Array:
 
 
 def aic(fit: Estimates) -> Array:
-    return 2 * _parameters(fit) - 2 * loglik(fit)
+    return 2 * (fit.real(fit.rank) + 1) - 2 * loglik(fit)  # R counts sigma as a parameter
 
 
 def bic(fit: Estimates) -> Array:
-    return fit.ops.xp.log(fit.real(fit.solution.nobs)) * _parameters(fit) - 2 * loglik(fit)
-
-
-def _parameters(fit: Estimates) -> Array:
-    return fit.real(fit.rank) + 1  # R counts sigma
+    return fit.ops.xp.log(fit.real(fit.solution.nobs)) * (fit.real(fit.rank) + 1) - 2 * loglik(fit)

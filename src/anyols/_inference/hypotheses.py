@@ -11,7 +11,7 @@ from anyols._backends import backend_of
 from anyols._inference import coefficients, sandwich
 from anyols._inference.estimates import Estimates
 from anyols._inference.restrictions import parse_restrictions
-from anyols._inputs.arrays import as_array, beside
+from anyols._inputs.arrays import as_array, beside, float_bits
 from anyols._inputs.host import whole
 from anyols._inputs.options import check_level
 
@@ -31,9 +31,8 @@ class Contrast:
         """The confidence interval of the estimate, on a last axis of 2."""
         ops = backend_of(self.estimate)
         with ops.scope(self.estimate):
-            critical = ops.tails.t_critical(
-                check_level(level), ops.cast(self.df, getattr(ops.xp, self._working))
-            )
+            df = ops.cast(self.df, getattr(ops.xp, self._working))
+            critical = ops.tails.t_critical(check_level(level), df)
             margin = self.stderr * ops.cast(critical, self.stderr.dtype)
             return ops.xp.stack([self.estimate - margin, self.estimate + margin], axis=-1)
 
@@ -64,9 +63,8 @@ def read_restrictions(
     matrix, value = whole(as_array(matrix, name)), whole(as_array(value, "value"))
     if matrix.ndim not in (1, 2) or matrix.shape[-1] != q or 0 in matrix.shape:
         raise ValueError(
-            f"{name} has shape {tuple(matrix.shape)}, but the fit has {q} coefficients. Pass {q} "
-            "numbers, or rows "
-            f"of {q}" + (", the intercept's first." if fit.intercept else ".")
+            f"{name} has shape {tuple(matrix.shape)}, but the fit has {q} coefficients. "
+            f"Pass {q} numbers, or rows of {q}" + (", the intercept's first." if fit.intercept else ".")
         )
     several = matrix.ndim == 2
     matrix = matrix if several else matrix[None, :]
@@ -79,9 +77,8 @@ def read_restrictions(
             raise ValueError(f"{label} holds NaN or infinity. Pass finite numbers.")
     if not backend_of(matrix).is_traced(matrix):
         _check_rows(backend_of(matrix).to_host(matrix).astype(float), name)
-    matrix, offset, value = (
-        ops.cast(beside(like, a, name, "the fit"), like.dtype) for a in (matrix, offset, value)
-    )
+    arrays = matrix, offset, value
+    matrix, offset, value = (ops.cast(beside(like, a, name, "the fit"), like.dtype) for a in arrays)
     return matrix, offset, value, several
 
 
@@ -101,27 +98,27 @@ def _combine(fit: Estimates, matrix: Array) -> tuple[Array, Array]:
     touches = xp.any((matrix != 0) & fit.aliased[..., None, :], axis=-1)
     estimate = fit.ops.linalg.dot(matrix, solution.coef[..., None, :])
     if fit.intercept:
-        # Shifting the combination, not the basis, keeps the digits of a prediction at a large offset.
+        # Shifting the combination, not R⁻¹, keeps the digits of a prediction at a large offset.
         shifted = matrix[:, 1:] - matrix[:, :1] * solution.x_shift[..., None, :]
         near = matrix[:, 0] * (solution.y_shift[..., None] + solution.beta[..., :1])
         terms = shifted * solution.beta[..., None, 1:]
         cancelled = xp.sum(xp.abs(matrix * solution.coef[..., None, :]), axis=-1)
-        estimate = xp.where(
-            xp.sum(xp.abs(terms), axis=-1) + xp.abs(near) < cancelled, near + xp.sum(terms, axis=-1), estimate
-        )
+        is_better = xp.sum(xp.abs(terms), axis=-1) + xp.abs(near) < cancelled
+        estimate = xp.where(is_better, near + xp.sum(terms, axis=-1), estimate)
         matrix = xp.concat([xp.broadcast_to(matrix[:, :1], (*shifted.shape[:-1], 1)), shifted], axis=-1)
     return fit.nan_where(touches, estimate), matrix @ fit.r_inverse
 
 
 @compiled
-def contrast(fit: Estimates, matrix: Array, offset: Array, value: Array) -> tuple[Array, ...]:
+def contrast(fit: Estimates, matrix: Array, offset: Array, value: Array) -> Contrast:
     xp = fit.ops.xp
     estimate, directions = _combine(fit, matrix)
     estimate = estimate + offset
     stderr = fit.nan_where(xp.isnan(estimate), sandwich.standard_errors(fit, directions))
     t = fit.nan_where(fit.untestable[..., None], (estimate - value) / stderr)
     df = xp.broadcast_to(fit.df_of(lambda: directions), t.shape)
-    return estimate, stderr, t, xp.exp(coefficients.log_p(fit.ops, t, df)), df
+    p = xp.exp(coefficients.log_p(fit.ops, t, df))
+    return Contrast(estimate, stderr, t, p, df, f"float{float_bits(fit.ops, matrix.dtype)}")
 
 
 @compiled
@@ -130,6 +127,7 @@ def wald(fit: Estimates, matrix: Array, value: Array) -> tuple[Array, Array, Arr
     estimate, directions = _combine(fit, matrix)
     lengths = positive(ops, ops.linalg.norm(directions))
     axes, triangle = xp.linalg.qr(xp.where(xp.isnan(directions), 0.0, directions / lengths[..., None]).mT)
+    # The directions have length one, so a pivot of a few roundings is zero.
     dependent = xp.any(xp.abs(xp.linalg.diagonal(triangle)) < 8 * xp.finfo(lengths.dtype).eps, axis=-1)
     triangle = xp.where(dependent[..., None, None], ops.eye(matrix.shape[0], lengths), triangle)
     effects = (((estimate - value) / lengths)[..., None, :] @ ops.linalg.invert_triangle(triangle))[..., 0, :]

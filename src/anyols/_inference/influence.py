@@ -20,12 +20,11 @@ class Influence:
 
 
 @compiled
-def influence(fit: Estimates, rows: Rows) -> tuple[Array, ...]:
+def influence(fit: Estimates, rows: Rows) -> Influence:
     """With the rows on the last axis."""
     scores = Scores(fit.solution)
-    return rows.map(
-        _measure, fit, scores.linear_map(), scores.leverage_tolerance(), outputs=2 * scores.values_per_row
-    )
+    mapping, tolerance = scores.linear_map(), scores.leverage_tolerance()
+    return rows.map(_measure, fit, mapping, tolerance, outputs=2 * scores.values_per_row)
 
 
 def pearson(ops: Backend, block: Block, residuals: Array) -> Array:
@@ -48,10 +47,9 @@ def standard_influence(
     return xp.where(is_one, 1.0, h), standard, standard**2 * h / (variance * fit.real(fit.rank)[..., None])
 
 
-def _measure(
-    ops: Backend, block: Block, fit: Estimates, mapping: LinearMap, tolerance: Array
-) -> tuple[Array, ...]:
-    h, standard, cooks = standard_influence(ops, block, *mapping.apply(ops, block), fit, tolerance)
+def _measure(ops: Backend, block: Block, fit: Estimates, mapping: LinearMap, tolerance: Array) -> Influence:
+    design, residuals = mapping.apply(ops, block)
+    h, standard, cooks = standard_influence(ops, block, design, residuals, fit, tolerance)
     df = fit.real(fit.df_resid)[..., None]
     others = fit.nan_where(df - standard**2 <= tolerance[..., None] * df, df - standard**2)
-    return h, standard / ops.xp.sqrt(others / fit.nan_where(df < 2, df - 1)), cooks
+    return Influence(h, standard / ops.xp.sqrt(others / fit.nan_where(df < 2, df - 1)), cooks)

@@ -41,17 +41,15 @@ def _shifted_fit(ops: Backend, block: Block, fit: Estimates) -> Array:
         return _combined(design, solution, solution.beta)
     # Zero times NaN would carry an incomplete row, or a failed fit, into the derivatives of the others.
     no_x, no_beta = xp.isnan(design.x), xp.isnan(solution.beta)
-    values = _combined(
-        design._replace(x=xp.where(no_x, 0.0, design.x)), solution, xp.where(no_beta, 0.0, solution.beta)
-    )
+    design = design._replace(x=xp.where(no_x, 0.0, design.x))
+    values = _combined(design, solution, xp.where(no_beta, 0.0, solution.beta))
     return fit.nan_where(xp.any(no_x, axis=-2) | xp.any(no_beta, axis=-1, keepdims=True), values)
 
 
 def _error_block(ops: Backend, block: Block, fit: Estimates, new_row: bool) -> Array:
     """The standard error of the fitted mean, or of a new observation about it."""
-    error = sandwich.standard_errors(
-        fit, shifted_design(ops, block.X, fit.solution).combine(fit.r_inverse.mT, fit.intercept).mT
-    )
+    directions = shifted_design(ops, block.X, fit.solution).combine(fit.r_inverse.mT, fit.intercept).mT
+    error = sandwich.standard_errors(fit, directions)
     if not new_row:
         return error
     noise = fit.noise[..., None]
@@ -62,19 +60,14 @@ def _error_block(ops: Backend, block: Block, fit: Estimates, new_row: bool) -> A
 
 def _outputs(fit: Estimates) -> int:
     """How many values a row of data becomes, at most."""
-    solution = fit.solution
-    return math.prod(solution.y_shift.shape) + math.prod(solution.x_shift.shape)
+    return math.prod(fit.solution.y_shift.shape) + math.prod(fit.solution.x_shift.shape)
 
 
 @compiled
 def predict(fit: Estimates, rows: Rows) -> Array:
     ops, xp, solution = fit.ops, fit.ops.xp, fit.solution
-    if (
-        rows.length >= _MANY_ROWS
-        and not fit.tracked
-        and rows.stored.X.dtype == rows.dtype != xp.float32
-        and solution.r_inverse.shape[:-2] == (1,)
-    ):
+    is_plain = not fit.tracked and solution.r_inverse.shape[:-2] == (1,)
+    if is_plain and rows.length >= _MANY_ROWS and rows.stored.X.dtype == rows.dtype != xp.float32:
         # Shifting the rows takes most of the time, and is needed only where large offsets cancel.
         first = int(fit.intercept)
         slopes = solution.beta[:, first:]
@@ -82,10 +75,8 @@ def predict(fit: Estimates, rows: Rows) -> Array:
         size = xp.abs(solution.y_shift) + solution.residual_norm / xp.sqrt(fit.real(solution.nobs))
         if not ops.may_hold(xp.sum(xp.abs(offsets), axis=-1) > _MOST_CANCELLED * size):
             constant = solution.y_shift + xp.sum(solution.beta[:, :first], axis=-1) - xp.sum(offsets, axis=-1)
-            return rows.map(
-                lambda _, block: slopes @ block.X.mT + constant[:, None],
-                outputs=_outputs(fit) - slopes.shape[1],
-            )
+            outputs = _outputs(fit) - slopes.shape[1]
+            return rows.map(lambda _, block: slopes @ block.X.mT + constant[:, None], outputs=outputs)
     return rows.map(_predict_block, fit, outputs=_outputs(fit))
 
 

@@ -15,17 +15,18 @@ def parse_restrictions(
     """R, u and v of R·β + u = v, from text such as "a = 2*b + 1, c - 1". The longest name that fits wins."""
     longest_first = "|".join(_loosely(name) for name in sorted(names, key=len, reverse=True))
     pattern = re.compile(
-        rf"`(?P<quoted>{longest_first})`|(?<![\w.])(?P<bare>{longest_first})(?![\w.])|(?P<other>`[^`]*`|(?<![\w.])[^\W\d][\w.]*)"
+        rf"`(?P<quoted>{longest_first})`|(?<![\w.])(?P<bare>{longest_first})(?![\w.])"
+        r"|(?P<other>`[^`]*`|(?<![\w.])[^\W\d][\w.]*)"
     )
-    place = {"".join(name.split()): j for j, name in enumerate(names)} | {
-        name: j for j, name in enumerate(names)
-    }
+    place = {name: j for j, name in enumerate(names)}
+    place = {"".join(name.split()): j for name, j in place.items()} | place
 
     def refuse(reason: str) -> ValueError:
         return ValueError(f"{argument}={text!r} {reason}")
 
     def placeholder(match: re.Match[str]) -> str:
         if unknown := match["other"]:
+            # A low cutoff, since names such as x1 are short.
             nearest = difflib.get_close_matches(unknown.strip("`"), names, n=1, cutoff=0.3)
             hint = f"Did you mean {nearest[0]!r}?" if nearest else "See fit.names."
             raise refuse(f"names {unknown!r}, which is not a coefficient. {hint}")

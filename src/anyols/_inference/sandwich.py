@@ -62,7 +62,7 @@ def wald_f(fit: Estimates, axes: Array, effects: Array, count: Array) -> Array:
 def slope_effects(fit: Estimates) -> Array:
     """The fitted values in the orthonormal basis, less their mean: R's `effects`."""
     first = int(fit.intercept)
-    factor, slopes = fit.r_factor[..., first:, first:], fit.solution.beta[..., first:]
+    factor, slopes = fit.solution.r_factor[..., first:, first:], fit.solution.beta[..., first:]
     if factor.shape[-3] == 1:  # broadcasting would copy it for each outcome on some backends
         return slopes @ factor[..., 0, :, :].mT
     return (factor @ slopes[..., None])[..., 0]
@@ -111,6 +111,7 @@ def rounding_floor(fit: Estimates) -> Array:
     close = tol.cancellation**-0.5
     coefficients = fitted + tol.summing * (1 + ops.xp.where(fitted > close, close, fitted))
     per_cluster = fit.real(solution.nobs) / (fit.df_inference + 1)
+    # A residual is a sum of many terms, and is allowed 32 roundings.
     return (32 * tol.eps * (1 + fitted)) ** 2 + (tol.eps * coefficients) ** 2 * per_cluster
 
 
@@ -118,6 +119,7 @@ def _rounding(fit: Estimates, unit: Array) -> Array:
     """The variance, along unit directions, that rounding in the meat or in the residuals could have made."""
     ops, xp, vcov = fit.ops, fit.ops.xp, fit.vcov
     sizes = xp.sqrt(xp.abs(xp.linalg.diagonal(vcov.meat)))[..., None, :]
+    # An entry of the meat is a long sum, and is allowed 16 roundings.
     own = 16 * tolerances(ops, unit.dtype).eps * ops.linalg.dot(xp.abs(unit), sizes) ** 2
     return own if vcov.floor is None else own + vcov.floor[..., None] * ops.linalg.dot(unit, unit)
 

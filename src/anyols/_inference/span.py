@@ -39,16 +39,14 @@ def outside_span(fit: Estimates, rows: Rows) -> Array:
     relations = xp.take(xp.where(fit.aliased[..., None, :], solution.r_inverse, 0.0), chosen, axis=-1).mT
     exact = xp.take(solution.column_status & ZERO_COLUMN != 0, chosen, axis=-1)[..., None]
     # Rounding grows with a row's size, counted here in root mean squares of the fit's columns.
-    lengths = xp.where(fit.aliased, 0.0, ops.linalg.norm(fit.r_factor.mT))
+    lengths = xp.where(fit.aliased, 0.0, ops.linalg.norm(solution.r_factor.mT))
     scale = xp.where(lengths > 0, xp.sqrt(fit.real(solution.nobs))[..., None] / positive(ops, lengths), 0.0)
 
     def step(ops: Backend, block: Block) -> Array:
         design = shifted_design(ops, block.X, solution)
         squares = design._replace(x=design.x**2).combine(scale[..., None, :] ** 2, fit.intercept)
         allowed = xp.where(exact, 0.0, MARGIN * xp.sqrt(squares))
-        broken = xp.any(xp.abs(design.combine(relations, fit.intercept)) > allowed, axis=-2) & ~xp.any(
-            xp.isnan(design.x), axis=-2
-        )
-        return ops.cast(broken, block.dtype)
+        broken = xp.any(xp.abs(design.combine(relations, fit.intercept)) > allowed, axis=-2)
+        return ops.cast(broken & ~xp.any(xp.isnan(design.x), axis=-2), block.dtype)
 
     return rows.map(step, outputs=int(np.prod(relations.shape[:-1])))

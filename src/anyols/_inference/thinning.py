@@ -9,15 +9,16 @@ import numpy as np
 from anyols._array import Array, Backend, compiled, map_leaves, pytree
 from anyols._inference.estimates import Estimates
 from anyols._inference.influence import pearson, standard_influence
+from anyols._inputs.labels import look_up
 from anyols._kernels import Block, Pass
 from anyols._kernels.projected import LinearMap
 from anyols._rows import Rows, take_last
 from anyols._rows.indexed import IndexedRows
 from anyols._vcov import Scores
 
-SAMPLE = 3000
-EXTREMES = 100
-_BUCKET = 32
+SAMPLE = 3000  # more points only cover each other
+EXTREMES = 100  # in each sense: enough to show the shape of a tail
+_BUCKET = 32  # rows, so that this many times fewer values are sorted
 
 
 class PlotPoints(NamedTuple):
@@ -31,13 +32,13 @@ class PlotPoints(NamedTuple):
 
 def thinned(fit: Estimates, rows: Rows) -> tuple[PlotPoints, PlotPoints | None]:
     """The sample and the extremes of one fit, on the host. The sample is every row if there are few."""
+    rows = rows.gathered("plot.diagnostics")
     ops, n = fit.ops, rows.length
     everything = n <= 2 * SAMPLE
-    # Where most rows are not in use, more must be drawn to find as many that are.
+    # Where most rows are not in use, more must be drawn to find as many that are: up to 100 times more.
     wanted = n if everything else min(n, 100 * SAMPLE, SAMPLE * n // min(n, int(fit.solution.nobs[0])))
-    chosen = (
-        np.arange(n) if everything else np.sort(np.random.default_rng(0).choice(n, wanted, replace=False))
-    )
+    random = np.random.default_rng(0)
+    chosen = np.arange(n) if everything else np.sort(random.choice(n, wanted, replace=False))
     index = ops.asarray(chosen, rows.stored.X, ops.widest("int", rows.stored.X))
     sample = _in_use(ops, _sample(IndexedRows(rows, index), fit)._replace(row=index))
     if everything:
@@ -48,9 +49,8 @@ def thinned(fit: Estimates, rows: Rows) -> tuple[PlotPoints, PlotPoints | None]:
 
 
 def _in_use(ops: Backend, points: PlotPoints) -> PlotPoints:
-    points = map_leaves(lambda values: ops.to_host(values).ravel(), points)
-    used = ~np.isnan(points.leverage)
-    return map_leaves(lambda values: values[used], points)
+    used = ~np.isnan(ops.to_host(points.leverage))
+    return map_leaves(lambda values: ops.to_host(values)[used], points)
 
 
 @compiled
@@ -89,16 +89,15 @@ def _points(ops: Backend, block: Block, fit: Estimates, mapping: LinearMap, tole
     h, standard, cooks = (a[0, :] for a in standard_influence(ops, block, design, residuals, fit, tolerance))
     fitted = ops.cast(block.y[:, 0], h.dtype) - residuals[0, :] * mapping.scale
     position = ops.cast(ops.arange(fitted.shape[0], fitted), ops.widest("int", fitted)) + block.start
-    return PlotPoints(
-        fitted, pearson(ops, block, residuals)[0, :] * mapping.scale, standard, h, cooks, position
-    )
+    residual = pearson(ops, block, residuals)[0, :] * mapping.scale
+    return PlotPoints(fitted, residual, standard, h, cooks, position)
 
 
 def _scores(ops: Backend, points: PlotPoints) -> list[Array]:
     """The senses in which a row can be extreme."""
-    fitted, _, standardised, leverage, cooks_distance, _ = points
-    fitted = fitted + 0 * leverage  # NaN for rows that are not in use
-    senses = (standardised, -standardised, fitted, -fitted, leverage, cooks_distance)
+    fitted = points.fitted + 0 * points.leverage  # NaN for rows that are not in use
+    standard = points.standardised
+    senses = standard, -standard, fitted, -fitted, points.leverage, points.cooks_distance
     return [ops.xp.where(ops.xp.isnan(values), -math.inf, values) for values in senses]
 
 
@@ -107,13 +106,11 @@ def _outermost(ops: Backend, points: PlotPoints) -> PlotPoints:
     xp, n = ops.xp, points.row.shape[0]
     buckets = max(EXTREMES, -(-n // _BUCKET))
     spare = ops.full((buckets * _BUCKET - n,), -math.inf, points.fitted)
-    scores = xp.reshape(
-        xp.concat([part for values in _scores(ops, points) for part in (values, spare)]),
-        (-1, _BUCKET, buckets),
-    )
+    padded = xp.concat([part for values in _scores(ops, points) for part in (values, spare)])
+    scores = xp.reshape(padded, (-1, _BUCKET, buckets))
     top = xp.argsort(-xp.max(scores, axis=1), axis=-1, stable=False)[:, :EXTREMES]
     places = xp.reshape(top[:, None, :] + buckets * ops.arange(_BUCKET, top)[:, None], (scores.shape[0], -1))
     candidates = take_last(ops, xp.reshape(scores, (scores.shape[0], -1)), places)
     places = take_last(ops, places, xp.argsort(-candidates, axis=-1, stable=False)[:, :EXTREMES])
-    flat = xp.reshape(xp.where(places < n, places, 0), (-1,))
-    return map_leaves(lambda values: xp.reshape(xp.take(values, flat), places.shape), points)
+    places = xp.where(places < n, places, 0)
+    return map_leaves(lambda values: look_up(ops, values, places), points)

@@ -9,22 +9,22 @@ import numpy as np
 from anyols._inference.estimates import Estimates
 from anyols._status import FAILED, NO_COVARIANCE, ZERO_COLUMN, InferenceWarning, RankWarning, Status, warn
 
-_MOST_NAMES = 10
+_MOST_NAMES = 10  # a longer list would bury the advice
 
 _REASONS = {
     Status.NOT_FINITE: "The data holds NaN or infinity.",
     Status.NEGATIVE_WEIGHT: "A weight is negative, or a count is not whole.",
     Status.NO_ROWS: (
-        "No rows are left to fit: every row of X and y is missing, has weights of zero, or is a "
-        "singleton of absorb."
+        "No rows are left to fit: "
+        "every row of X and y is missing, has weights of zero, or is a singleton of absorb."
     ),
     Status.ILL_CONDITIONED: (
         'X is too ill-conditioned for method="normal", which would lose more than half the digits. '
         'Use method="auto" or method="qr".'
     ),
     Status.OUT_OF_RANGE: (
-        "X, y and the weights span more than the working type can hold, so sums overflow. Rescale them, "
-        "or use float64."
+        "X, y and the weights span more than the working type can hold, so sums overflow. "
+        "Rescale them, or use float64."
     ),
     Status.NO_DEGREES_OF_FREEDOM: (
         "There are no residual degrees of freedom, so standard errors and tests are NaN. "
@@ -35,22 +35,21 @@ _REASONS = {
         "and t, p, F and the likelihood are NaN."
     ),
     Status.UNDEFINED_ERROR: (
-        "Some robust standard errors are NaN: the coefficient rests on a single row (leverage one) "
-        "or cluster, "
-        "or its estimated variance is zero or, with multi-way clusters, negative."
+        "Some robust standard errors are NaN: the coefficient rests on a single row (leverage one) or "
+        "cluster, or its estimated variance is zero or, with multi-way clusters, negative."
     ),
     Status.UNDEFINED_F: (
         "The F test is NaN: the robust covariance of the slopes is singular or undefined, "
         "as with too few clusters (it needs more clusters than slopes)."
     ),
     Status.ONE_CLUSTER: (
-        "The rows in use are all in one cluster or period, and cov needs at least two. Check its labels, "
-        'or use cov="HC1".'
+        "The rows in use are all in one cluster or period, and cov needs at least two. "
+        'Check its labels, or use cov="HC1".'
     ),
     Status.BAD_LABELS: (
         "time has a repeated value within a unit (or a Frequency count repeats a row, or, under jax.jit, "
-        "Codes are out of range). "
-        "Give each row of a series its own time; for a panel, pass unit= or use DriscollKraay."
+        "Codes are out of range). Give each row of a series its own time; "
+        "for a panel, pass unit= or use DriscollKraay."
     ),
     Status.OTHER_DATA: (
         "X, y and weights are not the data of this fit. Pass the same rows, less any that were dropped "
@@ -74,8 +73,8 @@ _UNDEFINED = {
         "Some studentized residuals are NaN: the row has leverage one, or the other rows fit perfectly."
     ),
     "diagnostics": (
-        "Some diagnostics are NaN: the fit is perfect, it has no regressors, or its residuals are of "
-        "one size."
+        "Some diagnostics are NaN: the fit is perfect, it has no regressors, "
+        "or its residuals are of one size."
     ),
 }
 
@@ -107,9 +106,8 @@ def _about_columns(columns: np.ndarray, names: Sequence[str], fit: Estimates) ->
         (aliased & constant & ~zero, "Constant, and dropped (coefficient NaN): {}. " + remedy),
         (
             offset,
-            "Dropped (coefficient NaN), as its offset has used up the digits of its type or of the "
-            "solver: {}. "
-            "Centre such a column before it is rounded, or use a wider type.",
+            "Dropped (coefficient NaN), as its offset has used up the digits of its type or of the solver: "
+            "{}. Centre such a column before it is rounded, or use a wider type.",
         ),
         (
             constant & ~aliased,
@@ -156,14 +154,13 @@ def report(fit: Estimates, status: np.ndarray, names: Sequence[str], columns: bo
     messages = explain(union, np.bitwise_or.reduce(each) * columns, names, fit)
     if (status & int(NO_COVARIANCE)).all() or union & Status.BAD_LABELS:
         raise_on_failure(union & NO_COVARIANCE)
-    if status.size == 1 and status.ndim == 1:
+    if status.shape == (1,):
         raise_on_failure(union)
         for category, message in messages.items():
             warn(message, category)
     else:
-        count = (
-            f"{np.count_nonzero(status):,} of {status.size:,} fits are not ordinary; fit.status says which."
-        )
+        unusual = np.count_nonzero(status)
+        count = f"{unusual:,} of {status.size:,} fits are not ordinary; fit.status says which."
         warn(" ".join([count, *messages.values()]), next(iter(messages)))
 
 

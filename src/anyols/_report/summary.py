@@ -12,7 +12,7 @@ from anyols._report.table import Section, Table, number
 from anyols._report.tidy import leading_axes
 from anyols._status import Status
 
-_MOST_FITS = 6
+_MOST_FITS = 6  # a few screens of text
 _FIELDS = (
     *("coef", "stderr", "tvalues", "log10_pvalues", "aliased", "nobs", "rank", "df_resid", "df_inference"),
     *("sigma", "r2", "r2_adj", "fvalue", "f_pvalue", "loglik", "aic", "bic", "status"),
@@ -32,18 +32,13 @@ def host_fields(fit: Any) -> dict[str, Any]:
     details = {"lags": estimates.vcov.lags, "clusters": estimates.vcov.clusters}
     hidden = {name: ops.to_host(value) for name, value in details.items() if value is not None}
     if (absorbed := solution.absorbed) is not None:
-        fields["r2_within"], hidden["singletons"] = (
-            ops.to_host(fit.r2_within),
-            ops.to_host(absorbed.singletons),
-        )
-        hidden |= {
-            f"levels{j}": np.isfinite(ops.to_host(values)).sum(axis=-1)
-            for j, values in enumerate(absorbed.effects)
-        }
-    shape = fields["status"].shape
-    return fields | {
-        name: np.broadcast_to(a, estimates.status.shape).reshape(shape) for name, a in hidden.items()
-    }
+        fields["r2_within"] = ops.to_host(fit.r2_within)
+        hidden["singletons"] = ops.to_host(absorbed.singletons)
+        for j, values in enumerate(absorbed.effects):
+            hidden[f"levels{j}"] = np.isfinite(ops.to_host(values)).sum(axis=-1)
+    for name, values in hidden.items():
+        fields[name] = np.broadcast_to(values, estimates.status.shape).reshape(fields["status"].shape)
+    return fields
 
 
 def covariance_details(fit: dict[str, Any]) -> list[str]:
@@ -66,7 +61,7 @@ def summarise(fit: Any, model: Model, estimates: Estimates) -> Table:
 
 
 def p_value(log10_p: float) -> str:
-    if math.isfinite(log10_p) and log10_p < -300:
+    if math.isfinite(log10_p) and log10_p < -300:  # near the smallest float64
         return f"<1e{math.ceil(log10_p)}"
     return number(10.0**log10_p, 3)
 
@@ -80,16 +75,14 @@ def _section(fit: dict[str, Any], model: Model, estimates: Estimates, place: lis
             grid.append([name, "aliased", *[""] * 5])
             continue
         estimate = [number(fit["coef"][j], 6), number(fit["stderr"][j]), number(fit["tvalues"][j], 4)]
-        grid.append(
-            [name, *estimate, p_value(float(fit["log10_pvalues"][j])), *map(number, fit["conf_int"][j])]
-        )
+        p = p_value(float(fit["log10_pvalues"][j]))
+        grid.append([name, *estimate, p, *map(number, fit["conf_int"][j])])
 
     nobs, slopes = int(fit["nobs"]), int(np.count_nonzero(~fit["aliased"])) - estimates.intercept
     singletons = int(fit.get("singletons", 0))
     dropped = 0 if model.frequency else model.rows - nobs - singletons
-    unused = [f"{dropped:,} dropped"] * (dropped > 0) + [f"{singletons:,} singletons dropped"] * (
-        singletons > 0
-    )
+    counts = {"dropped": dropped, "singletons dropped": singletons}
+    unused = [f"{count:,} {what}" for what, count in counts.items() if count > 0]
     absorbed = [f"{name} ({int(fit[f'levels{j}']):,} levels)" for j, name in enumerate(model.effect_names)]
     tests = "the normal distribution" if math.isinf(df) else f"t with {df:,.0f} degrees of freedom"
     test = "F" if estimates.vcov.meat is None else "Wald F"
@@ -112,5 +105,4 @@ def _section(fit: dict[str, Any], model: Model, estimates: Estimates, place: lis
         title += f": {model.formula.text}"
     elif model.outcomes and not model.outcome_axis:
         title += f" of {model.outcomes[0]}"
-    title = ", ".join([title, *place])
-    return Section(title, grid, [note for note in notes if note])
+    return Section(", ".join([title, *place]), grid, [note for note in notes if note])

@@ -75,10 +75,8 @@ def _width(text: str) -> int:
 def _as_html(section: Section) -> str:
     def row(cells: Sequence[str], tag: str, ruled: bool = False) -> str:
         first = f'<th style="text-align:left">{html.escape(cells[0])}</th>'
-        rest = (
-            f'<{tag} style="text-align:right;padding-left:1em">{html.escape(cell)}</{tag}>'
-            for cell in cells[1:]
-        )
+        style = "text-align:right;padding-left:1em"
+        rest = (f'<{tag} style="{style}">{html.escape(cell)}</{tag}>' for cell in cells[1:])
         return ('<tr style="border-top:1px solid">' if ruled else "<tr>") + f"{first}{''.join(rest)}</tr>"
 
     parts = [f"<p><strong>{html.escape(section.title)}</strong></p>"] * bool(section.title)
