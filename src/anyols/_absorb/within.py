@@ -15,7 +15,7 @@ from anyols._inputs.labels import Codes
 from anyols._kernels import Block, Counted, Pass
 from anyols._kernels.gram import Gram
 from anyols._linalg import Settings
-from anyols._linalg.scaling import measure, rescale
+from anyols._linalg.scaling import rescale, split_norms
 from anyols._linalg.settings import OFFSET_FLOOR, ROUNDING_UNITS
 from anyols._rows import DenseRows
 from anyols._rows.demeaned import DemeanedRows
@@ -67,7 +67,7 @@ def _demean(
     shift = rows.guess_means()
     gram, counts = rows.reduce(Counted(Gram(shift)))
     moments, own_status = rescale(rows, shift, gram, counts.nobs)
-    status, (x, y) = status | own_status, measure(ops, moments)
+    status, (x, y) = status | own_status, split_norms(moments)
     shift = map_leaves(lambda part: ops.cast(ops.cast(part, given.dtype), rows.dtype), moments.shift)
 
     links, weighted = levels.Links.of(ops, effects, weights), given.weights is not None

@@ -20,11 +20,16 @@ class Flow(Part):
         """`result`, with the derivatives in `inputs` of `formula(inputs, result)`, which equals it."""
         return result
 
-    def loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int) -> T:
-        """Apply `body`, at most `limit` times, to those problems of a batch for which `proceed` holds."""
-        for _ in range(limit):
+    def loop(
+        self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int, sure: bool = False
+    ) -> T:
+        """Apply `body`, at most `limit` times, to those problems of a batch for which `proceed` holds.
+
+        If the first turn is `sure` to be needed, the device is not asked.
+        """
+        for turn in range(limit):
             active = proceed(state)
-            if not self.ops.may_hold(active):
+            if not (sure and turn == 0) and not self.ops.may_hold(active):
                 break
             alone = active.ndim == 0 and not self.ops.is_traced(active)
             state = body(state) if alone else self.select(active, body(state), state)

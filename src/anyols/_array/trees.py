@@ -19,8 +19,8 @@ def static(**options: Any) -> Any:
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
     """Make a frozen dataclass that can pass through compiled functions."""
-    cls = dataclasses.dataclass(cls, frozen=True, eq=False)  # type: ignore[call-overload]
-    _classes[cls] = {field.name: "static" in field.metadata for field in dataclasses.fields(cls)}
+    made: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    _classes[cls] = {field.name: "static" in field.metadata for field in dataclasses.fields(made)}
     for register in _registrars:
         register(cls)
     return cls

@@ -13,8 +13,9 @@ from anyols._array.masks import generic_factors, positive
 from anyols._kernels.projected import LinearMap, ProjectedGram, ResidualProducts
 from anyols._linalg.iterate import Factored, Iterate, condition_of, corrected
 from anyols._linalg.problem import Problem
-from anyols._linalg.rank import Step, orthonormalise
-from anyols._linalg.settings import Settings, tolerances
+from anyols._linalg.rank import WIDE, Step, orthonormalise
+from anyols._linalg.refinement import corrections_converge
+from anyols._linalg.settings import Method, Settings, tolerances
 from anyols._rows import Source
 
 # A pass resolves six more digits in float64, and two or three in float32. Two more passes confirm them.
@@ -39,21 +40,23 @@ def cholesky_qr(source: Source, problem: Problem, settings: Settings) -> Factore
     limit = tol.most_condition if settings.method.accurate else tol.eps**-0.5
 
     def one_pass(state: _State) -> _State:
-        old, again = state.iterate, state.unsettled & (state.passes > 0)
+        old, first = state.iterate, state is start  # under a compiler, no turn is known to be the first
 
         def read_again() -> tuple[CrossProducts, Array]:
             return source.reduce(ProjectedGram(problem.linear_map(old.r_inverse, old.beta))), problem.y_scale
 
-        gram, scale = ops.flow.when(again, read_again, (problem.moments.gram, problem.moments.y_scale))
-        step = orthonormalise(problem, gram.xx, old.r_inverse, state.passes == 0)
+        stored = problem.moments.gram, problem.moments.y_scale
+        gram, scale = stored if first else ops.flow.when(state.passes > 0, read_again, stored)
+        step = orthonormalise(problem, gram.xx, old.r_inverse, first=first)
         new, only_rank_open = _take_step(ops, state, step, gram, scale, limit=limit)
-        # The shortcut needs a margin between the rank's threshold and rounding. A compiler is spared it.
-        if settings.printed > tol.eps**0.75 and ops.known_to_hold(only_rank_open):
-            return ops.flow.select(only_rank_open, _confirm_aliased(source, problem, new), new)
+        # The shortcut needs a margin between the rank's threshold and rounding.
+        if first and settings.printed > tol.pivot and ops.may_hold(only_rank_open):
+            return _confirm_aliased(source, problem, new, only_rank_open)
         return new
 
-    end = ops.flow.loop(lambda state: state.unsettled, one_pass, _start(ops, problem), _MOST_PASSES)
-    return _finish(ops, end, problem)
+    start = _start(ops, problem)
+    end = ops.flow.loop(lambda state: state.unsettled, one_pass, start, _MOST_PASSES)
+    return _finish(ops, end, problem, method=settings.method)
 
 
 @compiled
@@ -72,7 +75,7 @@ def _start(ops: Backend, problem: Problem) -> _State:
 def _take_step(
     ops: Backend, state: _State, step: Step, gram: CrossProducts, scale: Array, *, limit: float
 ) -> tuple[_State, Array]:
-    """The state in the new basis, and whether all that is open after a first pass is columns set aside."""
+    """The state in the new basis, and whether only the columns that were set aside are left to settle."""
     xp, old = ops.xp, state.iterate
     qty = xp.where(step.kept[..., None, :], gram.yx @ step.change, 0.0)
     new = corrected(ops, old._replace(r_inverse=step.r_inverse, kept=step.kept), qty, gram.yy, scale)
@@ -84,14 +87,14 @@ def _take_step(
         last_step=xp.hypot(new.last_step, ops.linalg.norm(terms) * scale),
     )
     accurate, decided = (step.condition < limit) & ~retracted, xp.all(step.kept | step.aliased, axis=-1)
-    only_rank_open = state.unsettled & (state.passes == 0) & accurate & ~decided
+    only_rank_open = state.unsettled & accurate & ~decided
     return _State(new, step.condition, ~(accurate & decided), state.passes + 1), only_rank_open
 
 
-def _confirm_aliased(source: Source, problem: Problem, state: _State) -> _State:
+def _confirm_aliased(source: Source, problem: Problem, state: _State, wanted: Array) -> _State:
     """Settle a dummy trap by a pass over residuals, which measures one mix of all that was set aside."""
     null, mapping = _mix(source.ops, state.iterate, problem)
-    return _confirmed(source.ops, state, null, source.reduce(ResidualProducts(mapping))[1])
+    return _confirmed(source.ops, state, wanted, null, source.reduce(ResidualProducts(mapping))[1])
 
 
 @compiled
@@ -108,22 +111,27 @@ def _mix(ops: Backend, iterate: Iterate, problem: Problem) -> tuple[Array, Linea
 
 
 @compiled
-def _confirmed(ops: Backend, state: _State, null: Array, squares: Array) -> _State:
+def _confirmed(ops: Backend, state: _State, wanted: Array, null: Array, squares: Array) -> _State:
     xp = ops.xp
-    vanishes = xp.all(squares < _VANISHED**2, axis=-1)
+    vanishes = wanted & xp.all(squares < _VANISHED**2, axis=-1)
     iterate = state.iterate._replace(
         r_inverse=xp.where(vanishes[..., None, None], null, state.iterate.r_inverse)
     )
-    return state._replace(iterate=iterate, unsettled=~vanishes)
+    return state._replace(iterate=iterate, unsettled=state.unsettled & ~vanishes)
 
 
 @compiled
-def _finish(ops: Backend, state: _State, problem: Problem) -> Factored:
+def _finish(ops: Backend, state: _State, problem: Problem, *, method: Method) -> Factored:
     xp, iterate, x = ops.xp, state.iterate, problem.x
-    condition = ops.flow.when(state.passes > 1, lambda: condition_of(ops, iterate, problem), state.condition)
+    known = iterate.kept.shape[-1] >= WIDE and not ops.may_hold(state.passes > 1)
+    condition = state.condition if known else condition_of(ops, iterate, problem)
     # Order has misled if a column was dropped only because the kept ones magnify rounding by half its digits.
     # An aliased column's combination is scaled by the most that can be left of it.
     left, own = 1 / xp.linalg.diagonal(iterate.r_inverse), xp.maximum(problem.x_bound, problem.floor)
     material = xp.maximum(xp.sqrt(problem.x_bound) * xp.sqrt(x.shifted), _MAGNIFIED * own)
     misled = xp.any(~iterate.kept & (x.raw > 0) & (left > material), axis=-1)
-    return Factored(iterate, condition, (problem.status == 0) & (state.unsettled | misled), state.passes)
+    alive = problem.status == 0
+    unsettled = alive & (state.unsettled | misled)
+    hopeless = ~corrections_converge(ops, condition) & method.accurate
+    needs_householder = unsettled | (alive & (hopeless | method.always_householder))
+    return Factored(iterate, condition, unsettled, state.passes, needs_householder)

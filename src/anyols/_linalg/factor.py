@@ -51,8 +51,9 @@ class Factor:
         return self.r.dtype
 
     @property
-    def root_weight(self) -> Array:
-        return self.ops.linalg.norm(self.r[..., 0])
+    def weight(self) -> Array:
+        """Of all its rows."""
+        return self.ops.linalg.dot(self.r[..., 0], self.r[..., 0])
 
     def shifted_to(self, shift: Shift) -> "Factor":
         """The factor of the same rows, less another shift."""
@@ -62,19 +63,18 @@ class Factor:
         return replace(self, shift=shift, r=self.ops.xp.concat([ones, columns], axis=-1), qty=qty)
 
     def guess_means(self) -> Shift:
-        root = positive(self.ops, self.root_weight)[..., None]
-        ones = (self.r[..., 0] / root)[..., None, :]
-        x_gap, y_gap = ((ones @ part)[..., 0, :] / root for part in (self.r[..., 1:], self.qty))
+        shares = (self.r[..., 0] / positive(self.ops, self.weight)[..., None])[..., None, :]
+        x_gap, y_gap = ((shares @ part)[..., 0, :] for part in (self.r[..., 1:], self.qty))
         return Shift(self.shift.x + x_gap, self.shift.y + y_gap)
 
     def reduce(self, job: Pass) -> Any:
         """A pass that depends on the rows only through their cross-products, on the rows of the factor."""
-        ops, xp, root = self.ops, self.ops.xp, self.root_weight[..., None]
+        ops, xp, weight = self.ops, self.ops.xp, self.weight[..., None]
         y = xp.concat([self.qty, self.residual_norm[..., None, :]], axis=-2)
         r = xp.concat([self.r, xp.zeros_like(self.r[..., :1, :])], axis=-2)
         # The total weight stays apart, so that the columns have the sizes of the data's.
-        r, y = (part / positive(ops, root)[..., None] for part in (r, y))
-        weights = xp.broadcast_to(root**2, r.shape[:-1])
+        r, y = (part / xp.sqrt(positive(ops, weight))[..., None] for part in (r, y))
+        weights = xp.broadcast_to(weight, r.shape[:-1])
         block = _FactorBlock(
             r[..., 1:], y, weights, self.dtype, ones=r[..., 0], origin=self.shift, total=self.counts
         )
@@ -106,19 +106,18 @@ def row_factors(ops: Backend, block: Block) -> Factor:
     return Factor(Shift(x, y), r, xp.zeros_like(y)[..., None, :], xp.zeros_like(y), counts)
 
 
-@compiled
 def stack(parts: Factor) -> Factor:
     """One tall factor for all the `parts` along the last batch axis, shifted to their joint mean."""
-    ops, xp, roots = parts.ops, parts.ops.xp, parts.root_weight
-    shares = (roots / positive(ops, ops.linalg.norm(roots))[..., None])[..., None, :] ** 2
-    heaviest = xp.argmax(roots, axis=-1, keepdims=True)[..., None]
+    ops, xp, weights = parts.ops, parts.ops.xp, parts.weight
+    shares = (weights / positive(ops, xp.sum(weights, axis=-1, keepdims=True)))[..., None, :]
+    heaviest = xp.argmax(weights, axis=-1, keepdims=True)[..., None]
 
     def mean(points: Array) -> Array:  # measuring from one of them keeps a constant column exactly constant
         origin = take_last(ops, points.mT, heaviest).mT
         return origin + shares @ (points - origin)
 
     moved = parts.shifted_to(map_leaves(mean, parts.shift))
-    rows = (*roots.shape[:-1], roots.shape[-1] * parts.r.shape[-2])
+    rows = (*weights.shape[:-1], weights.shape[-1] * parts.r.shape[-2])
     return Factor(
         shift=map_leaves(lambda point: point[..., 0, :], moved.shift),
         r=xp.reshape(moved.r, (*rows, moved.r.shape[-1])),
@@ -128,15 +127,21 @@ def stack(parts: Factor) -> Factor:
     )
 
 
-@compiled
 def triangular(factor: Factor) -> Factor:
-    ops, left = factor.ops, factor.residual_norm
-    x_scale = power_of_two(ops, ops.linalg.norm(factor.r.mT))
-    y_scale = power_of_two(ops, ops.xp.hypot(ops.linalg.norm(factor.qty.mT), left))
-    qr = qr_of(
-        ops, factor.r / x_scale[..., None, :], factor.qty / y_scale[..., None, :], (left / y_scale) ** 2
-    )
-    return _unscaled(ops, factor.shift, qr, x_scale, y_scale, factor.counts)
+    scaled, x_scale, y_scale = _scaled(factor)
+    qr = qr_of(factor.ops, scaled.r, scaled.qty, scaled.rss)
+    return _unscaled(factor.ops, factor.shift, qr, x_scale, y_scale, factor.counts)
+
+
+@compiled
+def _scaled(factor: Factor) -> tuple[QR, Array, Array]:
+    """With columns of about size one, by scales that round nothing."""
+    ops, xp, q = factor.ops, factor.ops.xp, factor.r.shape[-1]
+    sizes = xp.max(xp.abs(xp.concat([factor.r, factor.qty], axis=-1)), axis=-2)
+    scale = power_of_two(ops, xp.concat([sizes[..., :q], sizes[..., q:] + factor.residual_norm], axis=-1))
+    x_scale, y_scale = scale[..., :q], scale[..., q:]
+    r, qty = factor.r / x_scale[..., None, :], factor.qty / y_scale[..., None, :]
+    return QR(r, qty, (factor.residual_norm / y_scale) ** 2), x_scale, y_scale
 
 
 def _unscaled(ops: Backend, shift: Shift, qr: QR, x_scale: Array, y_scale: Array, counts: Counts) -> Factor:
@@ -147,7 +152,12 @@ def _unscaled(ops: Backend, shift: Shift, qr: QR, x_scale: Array, y_scale: Array
 @compiled
 def merge(a: Factor, b: Factor) -> Factor:
     """The factor of the rows of both."""
-    return triangular(stack(map_leaves(lambda *pair: a.ops.xp.stack(pair), a, b)))
+    return triangular(_stack_pair(a, b))
+
+
+@compiled
+def _stack_pair(a: Factor, b: Factor) -> Factor:
+    return stack(map_leaves(lambda *pair: a.ops.xp.stack(pair), a, b))
 
 
 def factor_rows(rows: DenseRows, by_householder: bool) -> tuple[Factor, int]:
@@ -155,7 +165,7 @@ def factor_rows(rows: DenseRows, by_householder: bool) -> tuple[Factor, int]:
     ops, q = rows.ops, 1 + rows.X.shape[-1]
     factor, first = _by_normal_equations(rows)
     by_householder = by_householder or rows.length < max(2 * q, _FEW_VALUES // q)
-    if not by_householder and not ops.may_hold(~first.trusted):
+    if not by_householder and not ops.may_hold(first.inaccurate):
         return factor, 0
     if not by_householder:
         factor, status, accurate = _by_cholesky_qr(rows, first)
@@ -194,7 +204,7 @@ def _from_gram(ops: Backend, shift: Shift, gram: CrossProducts, counts: Counts) 
     first = solve_gram(ops, offsets, filled, counts, settings=_EXACT, most_condition=limit)
     r_inverse = first.solution.r_inverse[0, ...]
     r = xp.where(
-        zero, 0.0, ops.linalg.invert_triangle(xp.where(first.trusted, r_inverse, ops.eye(q, r_inverse)))
+        zero, 0.0, ops.linalg.invert_triangle(xp.where(first.inaccurate, ops.eye(q, r_inverse), r_inverse))
     )
     factor = Factor(shift, r, (gram.yx @ r_inverse).mT, first.solution.residual_norm, counts)
     return factor, first._replace(shift=shift, gram=gram)

@@ -28,6 +28,7 @@ class Factored(NamedTuple):
     condition: Array  # (...) of the kept columns
     unsettled: Array  # (...) whether taking the columns in order has failed to settle the rank
     passes: Array
+    needs_householder: Array
 
 
 def condition_of(ops: Backend, iterate: Iterate, problem: Problem) -> Array:

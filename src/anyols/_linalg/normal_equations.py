@@ -22,7 +22,8 @@ class FirstPass(NamedTuple):
     counts: Counts
     solution: Solution
     condition: Array
-    trusted: Array
+    inaccurate: Array
+    """Whether the solution cannot be trusted, and the later steps are needed."""
 
 
 @compiled
@@ -79,7 +80,7 @@ def solve_gram(
         status=ops.full(small.rss.shape, 0, squares, xp.int32),
         intercept=settings.intercept,
     )
-    return FirstPass(shift, gram, counts, solution, small.condition, trusted)
+    return FirstPass(shift, gram, counts, solution, small.condition, ~trusted)
 
 
 def without_ones(gram: CrossProducts, shift: Shift) -> CrossProducts:

@@ -9,7 +9,7 @@ from anyols._backends import backend_of
 from anyols._kernels import Counts
 from anyols._kernels.projected import LinearMap
 from anyols._linalg.normal_equations import FirstPass
-from anyols._linalg.scaling import Moments, Norms, measure, rescale, without_shift
+from anyols._linalg.scaling import Moments, Norms, rescale, split_norms, without_shift
 from anyols._linalg.settings import ROUNDING_UNITS, Settings, tolerances
 from anyols._rows import Source
 
@@ -83,7 +83,7 @@ def _problem(
     *,
     settings: Settings,
 ) -> Problem:
-    xp, (x, y) = ops.xp, measure(ops, moments)
+    xp, (x, y) = ops.xp, split_norms(moments)
     root_weight = xp.sqrt(moments.gram.xx[..., 0, :1]) * moments.x_scale[..., :1]
     if settings.intercept:
         zero = xp.zeros_like(root_weight)  # the ones carry no rounding and no offset

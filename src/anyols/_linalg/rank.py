@@ -16,6 +16,7 @@ from anyols._linalg.settings import tolerances
 
 # A failure, a ridge, the exact factor, and room for a second try with a larger ridge.
 _MOST_ATTEMPTS = 8
+WIDE = 200  # from here, a product of q × q matrices costs more than asking whether it is needed
 
 
 class Step(NamedTuple):
@@ -35,16 +36,14 @@ class _Attempt(NamedTuple):
     unfinished: Array
 
 
-def orthonormalise(problem: Problem, gram: Array, r_inverse: Array, first: Array) -> Step:
-    """Factor `gram`, that of the design times `r_inverse`, which is diagonal if this is the `first` pass."""
-    ops = problem.ops
-    scaled, scale, start = _set_out(problem, gram, r_inverse, first)
-    diagonal = not ops.may_hold(~first)
+def orthonormalise(problem: Problem, gram: Array, r_inverse: Array, first: bool) -> Step:
+    """Factor `gram`, that of the design times `r_inverse`, which is diagonal on the `first` pass."""
+    scaled, scale, start = _set_out(problem, gram, r_inverse, first=first)
 
     def attempt(last: _Attempt) -> _Attempt:
-        return _attempt(problem, scaled, scale, r_inverse, last.step.kept, last.ridge, diagonal=diagonal)
+        return _attempt(problem, scaled, scale, r_inverse, last.step.kept, last.ridge, diagonal=first)
 
-    return ops.flow.loop(lambda last: last.unfinished, attempt, start, _MOST_ATTEMPTS).step
+    return problem.ops.flow.loop(lambda last: last.unfinished, attempt, start, _MOST_ATTEMPTS, sure=True).step
 
 
 def _least_ridge(ops: Backend, gram: Array) -> float:
@@ -52,10 +51,13 @@ def _least_ridge(ops: Backend, gram: Array) -> float:
 
 
 @compiled
-def _set_out(problem: Problem, gram: Array, r_inverse: Array, first: Array) -> tuple[Array, Array, _Attempt]:
+def _set_out(
+    problem: Problem, gram: Array, r_inverse: Array, *, first: bool
+) -> tuple[Array, Array, _Attempt]:
     ops, xp = problem.ops, problem.ops.xp
     lengths = xp.sqrt(xp.linalg.diagonal(gram))
     scale, kept = 1 / positive(ops, lengths), lengths > problem.error_bound(r_inverse)
+    # Where the normal equations have just failed on this very matrix, start with the ridge.
     failed = (
         first & xp.all(kept, axis=-1) & ~(problem.first_condition * tolerances(ops, gram.dtype).pivot < 1)
     )
@@ -77,9 +79,8 @@ def _attempt(
     # Each column less its regression on the kept ones before it, and the square of what is left of it.
     combinations = xp.where(kept[..., None], inverse / pivots[..., None, :], identity)
     sizes = ops.columns.squares(combinations.mT)
-    left = xp.where(
-        kept, pivots**-2 - ridge * sizes, nonnegative(ops, ops.columns.column_dot(gram, combinations))
-    )
+    skipped = nonnegative(ops, ops.columns.column_dot(gram, combinations))
+    left = xp.where(kept, pivots**-2 - ridge * sizes, skipped)
     noise = xp.where(ridge > tol.pivot, ridge, tol.pivot) * sizes * xp.linalg.diagonal(gram)
     change = combinations * scale[..., None]
     r_inverse = xp.linalg.diagonal(old)[..., None] * change if diagonal else old @ change
@@ -90,13 +91,8 @@ def _attempt(
     unfinished = failed | (ridge[..., 0] > 0) | xp.any(kept & ~sound, axis=-1)
     shrink = (1 / xp.sqrt(positive(ops, xp.maximum(xp.maximum(left, noise), least))))[..., None, :]
     condition = xp.full_like(ridge[..., 0], math.inf)
-    if ops.may_hold(~unfinished):
+    if gram.shape[-1] < WIDE or ops.may_hold(~unfinished):
         condition = xp.where(unfinished, condition, ops.linalg.condition(inverse))
-    step = Step(
-        change * shrink,
-        xp.where(kept[..., None] | (identity == 1), r_inverse * shrink, 0.0),
-        sound,
-        aliased,
-        condition,
-    )
+    r_inverse = xp.where(kept[..., None] | (identity == 1), r_inverse * shrink, 0.0)
+    step = Step(change * shrink, r_inverse, sound, aliased, condition)
     return _Attempt(step, xp.where(failed, 10 * ridge[..., 0] + _least_ridge(ops, gram), 0.0), unfinished)

@@ -4,8 +4,10 @@ In the working precision, that recovers what was lost by subtracting sums of squ
 precision, it also recovers what an ill-conditioned design has cost.
 """
 
+import math
+
 from anyols._array import Array, Backend, compiled, map_leaves
-from anyols._array.masks import all_finite, power_of_two
+from anyols._array.masks import all_finite, positive, power_of_two
 from anyols._kernels.projected import ResidualProducts
 from anyols._kernels.splitting import Grid, SplitGradient, SplitSums, split_residuals
 from anyols._linalg.iterate import Iterate, corrected
@@ -25,24 +27,20 @@ def lost_by_subtraction(ops: Backend, iterate: Iterate) -> Array:
     return ops.xp.any(iterate.residual_norm <= least, axis=-1)
 
 
-@compiled
-def misses_target(ops: Backend, iterate: Iterate, problem: Problem) -> Array:
-    """Whether rounding is likely to have moved a coefficient by more than the target."""
+def tolerable_step(ops: Backend, iterate: Iterate, problem: Problem) -> Array:
+    """For each outcome, the largest last step whose rounding is likely to leave every coefficient on target."""
     xp, norm, tol = ops.xp, ops.linalg.norm, tolerances(ops, iterate.beta.dtype)
     beta, shift, lengths = iterate.beta, problem.shift, problem.x.shifted
     r_inverse = xp.where(iterate.kept[..., None, :], iterate.r_inverse, 0.0)
     condition = norm(norm(r_inverse) * lengths)[..., None]
     per_row = norm(beta * lengths[..., None, :]) + problem.y.shifted + condition * iterate.residual_norm
-    # Rounding in single rows averages out; that of the last correction does not.
-    noise = per_row / xp.sqrt(problem.averaged_over)[..., None] + iterate.last_step
-    error = (
-        noise[..., None]
-        * ops.linalg.unit_stderr(r_inverse, shift.x if problem.intercept else None)[..., None, :]
-    )
-    if problem.intercept:
+    allowed = tol.target / tol.eps * xp.abs(problem.unshift(beta))
+    if problem.intercept:  # it is a difference of the shifts
         cancelled = xp.abs(shift.y) + norm(beta[..., 1:] * shift.x[..., None, :])
-        error = xp.concat([error[..., :1] + cancelled[..., None], error[..., 1:]], axis=-1)
-    return xp.any(tol.eps * error > tol.target * xp.abs(problem.unshift(beta)), axis=(-2, -1))
+        allowed = xp.concat([allowed[..., :1] - cancelled[..., None], allowed[..., 1:]], axis=-1)
+    sensitivity = ops.linalg.unit_stderr(r_inverse, shift.x if problem.intercept else None)[..., None, :]
+    noise = xp.min(xp.where(sensitivity > 0, allowed / positive(ops, sensitivity), math.inf), axis=-1)
+    return noise - per_row / xp.sqrt(problem.averaged_over)[..., None]  # rounding in single rows averages out
 
 
 def correct_from_residuals(source: Source, problem: Problem, iterate: Iterate) -> Iterate:

@@ -121,10 +121,7 @@ class Solution:
 
     def blank_where(self, failed: Array) -> "Solution":
         """With NaN for the numbers of the problems that have `failed`."""
-        ops = self.ops
-        if not ops.may_hold(failed):
-            return self
         names = ("r_inverse", "beta", "coef", "unit_stderr", "residual_norm")
         numbers = tuple(getattr(self, name) for name in names)
-        blanked = ops.flow.select(failed, (math.nan,) * len(names), numbers)
+        blanked = self.ops.flow.select(failed, (math.nan,) * len(names), numbers)
         return replace(self, **dict(zip(names, blanked, strict=True)))

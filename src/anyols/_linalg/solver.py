@@ -6,7 +6,9 @@
 4. `refinement`, where a coefficient or the residual sum of squares may still miss the target.
 """
 
-from typing import Any
+import functools
+import math
+from typing import Any, NamedTuple
 
 from anyols._array import Array, Backend, compiled
 from anyols._array.masks import all_finite, flag
@@ -14,15 +16,15 @@ from anyols._linalg.cholesky_qr import cholesky_qr
 from anyols._linalg.derivatives import solve_nearby
 from anyols._linalg.factor import FACTOR_ROUNDINGS, Factor
 from anyols._linalg.householder import householder
-from anyols._linalg.iterate import Factored, conclude
+from anyols._linalg.iterate import Factored, Iterate, conclude
 from anyols._linalg.normal_equations import FirstPass, normal_equations
 from anyols._linalg.problem import Problem, scaled_problem
 from anyols._linalg.refinement import (
     correct_from_residuals,
     corrections_converge,
     lost_by_subtraction,
-    misses_target,
     refine,
+    tolerable_step,
 )
 from anyols._linalg.settings import Method, Settings, tolerances
 from anyols._linalg.solution import Solution
@@ -43,16 +45,18 @@ def _solve(rows: Rows, settings: Settings, factor: Factor | None) -> Solution:
     if factor is not None:
         settings = settings._replace(roundings=FACTOR_ROUNDINGS)
     first = normal_equations(factor or rows, settings=settings)
-    if not (settings.method.always_householder or rows.ops.may_hold(~first.trusted)):
+    if not (settings.method.always_householder or rows.ops.may_hold(first.inaccurate)):
         return first.solution
     return _where_needed(rows if settings.refine else factor, first, factor, settings=settings)
 
 
 @compiled
 def _where_needed(rows: Any, first: FirstPass, factor: Factor | None, *, settings: Settings) -> Solution:
-    needed = ~first.trusted | settings.method.always_householder
-    return rows.ops.flow.when(
-        needed, lambda: _solve_with_care(factor or rows, first, settings, rows), first.solution
+    careful = functools.partial(_solve_with_care, factor or rows, first, settings, rows)
+    return (
+        careful()
+        if settings.method.always_householder
+        else rows.ops.flow.when(first.inaccurate, careful, first.solution)
     )
 
 
@@ -62,31 +66,29 @@ def _solve_with_care(source: Source, first: FirstPass, settings: Settings, rows:
 
     found = cholesky_qr(source, problem, settings)
     if method.fallback:
-        needed = _needs_householder(ops, found, problem, method=method)
-        found = ops.flow.when(needed, lambda: householder(source, problem, found), found)
+        found = ops.flow.when(found.needs_householder, lambda: householder(source, problem, found), found)
 
-    status, reread, refinable = _assess(ops, found, problem, method=method)
-    iterate = found.iterate
+    verdict, iterate = _assess(ops, found, problem, method=method), found.iterate
     if not method.always_householder:
         iterate = ops.flow.when(
-            reread, lambda: correct_from_residuals(source, problem, found.iterate), iterate
+            verdict.reread, lambda: correct_from_residuals(source, problem, found.iterate), iterate
         )
-    coef = problem.unshift(iterate.beta)
-    if settings.refine and method.accurate and ops.may_hold(refinable):
-        needed = refinable & misses_target(ops, iterate, problem)
+    coef, needed = _still_off(ops, iterate, problem, verdict)
+    if settings.refine and method.accurate:
         iterate, coef = ops.flow.when(needed, lambda: refine(rows, problem, iterate), (iterate, coef))
-    return conclude(ops, iterate, coef, problem, status)
+    return conclude(ops, iterate, coef, problem, verdict.status)
+
+
+class _Verdict(NamedTuple):
+    status: Array
+    reread: Array
+    """Whether to correct from the residuals."""
+    tolerable_step: Array
+    """Infinite where refinement cannot help."""
 
 
 @compiled
-def _needs_householder(ops: Backend, found: Factored, problem: Problem, *, method: Method) -> Array:
-    hopeless = ~corrections_converge(ops, found.condition) & method.accurate
-    return (problem.status == 0) & (found.unsettled | hopeless | method.always_householder)
-
-
-@compiled
-def _assess(ops: Backend, found: Factored, problem: Problem, *, method: Method) -> tuple[Array, Array, Array]:
-    """The status; whether to correct from the residuals; and whether refinement could be needed, and work."""
+def _assess(ops: Backend, found: Factored, problem: Problem, *, method: Method) -> _Verdict:
     xp, iterate, condition, status = ops.xp, found.iterate, found.condition, problem.status
     tol = tolerances(ops, condition.dtype)
     if not method.fallback:
@@ -97,10 +99,16 @@ def _assess(ops: Backend, found: Factored, problem: Problem, *, method: Method) 
     finite = xp.all(all_finite(ops, iterate.beta, iterate.residual_norm[..., None]), axis=-1)
     status = status | flag(ops, (status == 0) & ~finite, Status.OUT_OF_RANGE)
 
-    reread = lost_by_subtraction(ops, iterate)
+    reread, tolerable = lost_by_subtraction(ops, iterate), tolerable_step(ops, iterate, problem)
     if method.accurate:  # after a single pass, rounding is magnified by the condition, and not by its root
-        magnified = iterate._replace(last_step=iterate.last_step * xp.sqrt(condition)[..., None])
-        single = (found.passes == 1) & (condition > tol.harmless_condition)
-        reread = reread | (single & misses_target(ops, magnified, problem))
+        misses = xp.any(iterate.last_step * xp.sqrt(condition)[..., None] > tolerable, axis=-1)
+        reread = reread | ((found.passes == 1) & (condition > tol.harmless_condition) & misses)
     correctable = (status == 0) & corrections_converge(ops, condition)
-    return status, correctable & ~found.unsettled & reread, correctable & (condition > tol.most_condition)
+    refinable = (correctable & (condition > tol.most_condition))[..., None]
+    return _Verdict(status, correctable & ~found.unsettled & reread, xp.where(refinable, tolerable, math.inf))
+
+
+@compiled
+def _still_off(ops: Backend, iterate: Iterate, problem: Problem, verdict: _Verdict) -> tuple[Array, Array]:
+    """The coefficients, and whether they need refining."""
+    return problem.unshift(iterate.beta), ops.xp.any(iterate.last_step > verdict.tolerable_step, axis=-1)

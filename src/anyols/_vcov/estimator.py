@@ -32,7 +32,7 @@ class Vcov:
     status: Array | None = None  # (...)
 
     def df_of(self, contrasts: Callable[[], Array]) -> Array | None:
-        """The degrees of freedom of each t test. Here they are the same for all `contrasts`, `(..., r, q)`."""
+        """The degrees of freedom of each t test. Here all `contrasts` share them."""
         return None if self.df is None else self.df[..., None]
 
 

@@ -39,9 +39,11 @@ class ReplayedFlow(Flow):
         results, shape = graphs.call(stage, arrays, (function, structure, *constants.items()))
         return unflatten(shape, map(self.ops.own, results))
 
-    def loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int) -> T:
+    def loop(
+        self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int, sure: bool = False
+    ) -> T:
         _refuse_recording()
-        return super().loop(proceed, body, state, limit)
+        return super().loop(proceed, body, state, limit, sure)
 
 
 class LargeBlocks(Blocks):

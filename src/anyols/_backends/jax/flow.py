@@ -26,14 +26,17 @@ class CompiledFlow(Flow):
         traced = any(map(self.ops.is_traced, jax.tree.leaves(inputs)))
         return _with_derivative(formula, inputs, result) if traced else result
 
-    def loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int) -> T:
+    def loop(
+        self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T, limit: int, sure: bool = False
+    ) -> T:
         if not any(map(self.ops.is_traced, jax.tree.leaves(state))):  # the body may be reading a stream
-            return super().loop(proceed, body, state, limit)
+            return super().loop(proceed, body, state, limit, sure)
 
         # Unlike lax.cond, a loop that no problem needs costs nothing under vmap.
         def advance(carry: tuple[Array, T]) -> tuple[Array, T]:
             count, old = carry
-            return count + 1, self.select(proceed(old), _anchored(body, count, old), old)
+            active, new = proceed(old), _anchored(body, count, old)
+            return count + 1, self.select(active, new, old) if active.ndim else new
 
         return lax.while_loop(lambda c: (c[0] < limit) & jnp.any(proceed(c[1])), advance, (0, state))[1]
 

@@ -96,7 +96,7 @@ def _solve_tiles(
     limit = tolerances(ops, series.dtype).most_condition
     gram = CrossProducts.split(xp, matrix, 1 + series.X.shape[-1])
     first = solve_gram(ops, shift, gram, counts, settings=settings, most_condition=limit)
-    solution, needs_refit = first.solution, ~first.trusted
+    solution, needs_refit = first.solution, first.inaccurate
     if not robust:
         return solution, None, needs_refit
     outcomes = range(series.y.shape[-1])
