@@ -17,7 +17,7 @@ from anyols._models.scan import ols_each
 from anyols._status import InferenceWarning, RankWarning, Status
 from anyols._vcov import Classical, Cluster, DriscollKraay, NeweyWest
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Accumulator",

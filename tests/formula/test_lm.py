@@ -243,6 +243,7 @@ def test_what_would_depend_on_the_chunk_is_refused(in_chunks, df):
         "lag(x)",
         "I(x / len(x))",
         "I(x[::-1])",
+        "I(x - x @ x)",
     ):
         with pytest.raises(ValueError, match="may depend on other rows"):
             lm(f"y ~ {term}", data)

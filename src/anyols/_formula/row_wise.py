@@ -37,6 +37,8 @@ def is_row_wise(expression: Expression, evaluator: Evaluator, learnt: bool = Fal
         return evaluator.variable(node.id, expression) if isinstance(node, ast.Name) else None
 
     def row_wise(node: ast.AST) -> bool:
+        if isinstance(node, ast.MatMult):  # an inner product of columns
+            return False
         if isinstance(node, ast.Name) or (not isinstance(node, ast.Call) and constant(node)):
             return True
         if isinstance(node, ast.Attribute):

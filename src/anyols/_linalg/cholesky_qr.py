@@ -11,10 +11,10 @@ from anyols._array import Array, Backend, compiled
 from anyols._array.gram import CrossProducts
 from anyols._array.masks import generic_factors, positive
 from anyols._kernels.projected import LinearMap, ProjectedGram, ResidualProducts
+from anyols._linalg.accuracy import corrections_converge
 from anyols._linalg.iterate import Factored, Iterate, condition_of, corrected
 from anyols._linalg.problem import Problem
 from anyols._linalg.rank import WIDE, Step, orthonormalise
-from anyols._linalg.refinement import corrections_converge
 from anyols._linalg.settings import Method, Settings, tolerances
 from anyols._rows import Source
 

@@ -13,12 +13,13 @@ from anyols._backends import backend_of
 from anyols._kernels import Block, Counted, Counts, Pass
 from anyols._kernels.block import Design, as_count
 from anyols._kernels.gram import Gram
+from anyols._linalg.accuracy import lost_by_subtraction
 from anyols._linalg.cholesky_qr import cholesky_qr
 from anyols._linalg.householder import QR, TallQR, qr_of
 from anyols._linalg.iterate import conclude
 from anyols._linalg.normal_equations import FirstPass, solve_gram
 from anyols._linalg.problem import scaled_problem
-from anyols._linalg.refinement import correct_from_residuals, lost_by_subtraction
+from anyols._linalg.refinement import correct_from_residuals
 from anyols._linalg.settings import Method, Settings, tolerances
 from anyols._linalg.solution import Solution
 from anyols._rows import DenseRows, take_last

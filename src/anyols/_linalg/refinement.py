@@ -4,43 +4,33 @@ In the working precision, that recovers what was lost by subtracting sums of squ
 precision, it also recovers what an ill-conditioned design has cost.
 """
 
-import math
+import functools
 
 from anyols._array import Array, Backend, compiled, map_leaves
-from anyols._array.masks import all_finite, positive, power_of_two
+from anyols._array.masks import all_finite, power_of_two
 from anyols._kernels.projected import ResidualProducts
 from anyols._kernels.splitting import Grid, SplitGradient, SplitSums, split_residuals
-from anyols._linalg.iterate import Iterate, corrected
+from anyols._linalg.accuracy import assess, needs_refining
+from anyols._linalg.iterate import Factored, Iterate, corrected
 from anyols._linalg.problem import Problem
-from anyols._linalg.settings import MOST_CONTRACTION, tolerances
+from anyols._linalg.settings import Settings, tolerances
 from anyols._rows import Rows, Source
 
 
-def corrections_converge(ops: Backend, condition: Array) -> Array:
-    """The Gram matrix's `condition` is the square of the design's."""
-    return condition < (MOST_CONTRACTION / tolerances(ops, condition.dtype).eps) ** 2
-
-
-def lost_by_subtraction(ops: Backend, iterate: Iterate) -> Array:
-    """Whether some residual sum of squares is a small difference of large sums."""
-    least = tolerances(ops, iterate.beta.dtype).cancellation ** 0.5 * iterate.last_step
-    return ops.xp.any(iterate.residual_norm <= least, axis=-1)
-
-
-def tolerable_step(ops: Backend, iterate: Iterate, problem: Problem) -> Array:
-    """For each outcome, the largest last step whose rounding is likely to leave every coefficient on target."""
-    xp, norm, tol = ops.xp, ops.linalg.norm, tolerances(ops, iterate.beta.dtype)
-    beta, shift, lengths = iterate.beta, problem.shift, problem.x.shifted
-    r_inverse = xp.where(iterate.kept[..., None, :], iterate.r_inverse, 0.0)
-    condition = norm(norm(r_inverse) * lengths)[..., None]
-    per_row = norm(beta * lengths[..., None, :]) + problem.y.shifted + condition * iterate.residual_norm
-    allowed = tol.target / tol.eps * xp.abs(problem.unshift(beta))
-    if problem.intercept:  # it is a difference of the shifts
-        cancelled = xp.abs(shift.y) + norm(beta[..., 1:] * shift.x[..., None, :])
-        allowed = xp.concat([allowed[..., :1] - cancelled[..., None], allowed[..., 1:]], axis=-1)
-    sensitivity = ops.linalg.unit_stderr(r_inverse, shift.x if problem.intercept else None)[..., None, :]
-    noise = xp.min(xp.where(sensitivity > 0, allowed / positive(ops, sensitivity), math.inf), axis=-1)
-    return noise - per_row / xp.sqrt(problem.averaged_over)[..., None]  # rounding in single rows averages out
+def refinement(
+    source: Source, rows: Rows, problem: Problem, found: Factored, settings: Settings
+) -> tuple[Iterate, Array, Array]:
+    """The iterate after whichever steps it needs, its unshifted coefficients, and the status."""
+    ops, iterate = source.ops, found.iterate
+    verdict = assess(ops, found, problem, method=settings.method)
+    reread = functools.partial(correct_from_residuals, source, problem, iterate)
+    iterate = ops.flow.when(verdict.reread, reread, iterate)
+    coef, needed = needs_refining(ops, iterate, problem, verdict)
+    if settings.refine and settings.method.accurate:
+        iterate, coef = ops.flow.when(
+            needed, lambda: _in_extra_precision(rows, problem, iterate), (iterate, coef)
+        )
+    return iterate, coef, verdict.status
 
 
 def correct_from_residuals(source: Source, problem: Problem, iterate: Iterate) -> Iterate:
@@ -48,8 +38,7 @@ def correct_from_residuals(source: Source, problem: Problem, iterate: Iterate) -
     return corrected(source.ops, iterate, qty, squares, problem.y_scale)
 
 
-def refine(rows: Rows, problem: Problem, iterate: Iterate) -> tuple[Iterate, Array]:
-    """The iterate after a step in extra precision, and its unshifted coefficients."""
+def _in_extra_precision(rows: Rows, problem: Problem, iterate: Iterate) -> tuple[Iterate, Array]:
     grid = _lay_grid(rows.ops, iterate, problem)
     return _corrected(rows.ops, iterate, problem, grid, rows.reduce(SplitGradient(grid)))
 

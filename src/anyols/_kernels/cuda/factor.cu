@@ -1,4 +1,4 @@
-// Scale, factor and invert one Q x Q Gram matrix in each block, and measure the growth of rounding.
+// Scale, factor and invert one Q x Q Gram matrix in each block, and measure its condition.
 //
 // The matrix stays in the registers of DOWN x ACROSS threads, and each step shares only its pivot column.
 // Schur complements shrink in the lower triangle. The inverse factor grows above them, and the inverse of
@@ -18,7 +18,7 @@ constexpr int THREADS = DOWN * ACROSS, TALL = (Q + DOWN - 1) / DOWN, WIDE = (Q +
     }
 
 extern "C" __global__ void __launch_bounds__(THREADS) factor(
-    const double* gram, Index gram_problem, Index gram_row, Index gram_column, double* out, double* growth) {
+    const double* gram, Index gram_problem, Index gram_row, Index gram_column, double* out, double* condition) {
     __shared__ double scale[Q], reciprocals[Q], columns[2][Q], lengths[Q];
     double entries[TALL][WIDE] = {};
     const int thread = threadIdx.x;
@@ -56,6 +56,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) factor(
         double largest = 0.0;
         for (int i = 0; i < Q; i++)
             if (lengths[i] > largest || lengths[i] != lengths[i]) largest = lengths[i];  // NaN wins
-        growth[blockIdx.x] = sqrt(largest);
+        condition[blockIdx.x] = sqrt(largest);
     }
 }
