@@ -41,11 +41,11 @@ class Status(enum.IntFlag):
     UNDEFINED_F = 8192
     """The robust covariance of the slopes is singular, as with too few clusters."""
     ONE_CLUSTER = 16384
-    """There is only one cluster or period. Vcov are NaN."""
+    """There is only one cluster or period. Errors are NaN."""
     BAD_LABELS = 32768
-    """Codes are out of range, or a time is repeated within a unit. Vcov are NaN."""
+    """Codes are out of range, or a time is repeated within a unit. Errors are NaN."""
     OTHER_DATA = 65536
-    """`with_cov` was given rows other than those of the fit. Vcov are NaN."""
+    """`with_cov` was given rows other than those of the fit. Errors are NaN."""
     NO_NEIGHBOURS = 131072
     """No two times of a series are within the lags, so Newey-West errors are those of HC0."""
     SHORT_WINDOW = 262144

@@ -1,4 +1,4 @@
-"""Vcov of equal variance, up to the weights, and no correlation."""
+"""Errors of equal variance, up to the weights, and no correlation."""
 
 import dataclasses
 import math

@@ -19,7 +19,7 @@ _MOST_WAYS = 6  # each doubles the number of passes
 
 
 class Cluster(Covariance):
-    """Vcov that may be correlated in any way within a cluster.
+    """Errors that may be correlated in any way within a cluster.
 
     Parameters
     ----------

@@ -15,7 +15,7 @@ from anyols._vcov.scores import Scores
 
 
 class DriscollKraay(Covariance):
-    """Vcov that may be correlated across units in a period, and with those of nearby periods.
+    """Errors that may be correlated across units in a period, and with those of nearby periods.
 
     Parameters
     ----------

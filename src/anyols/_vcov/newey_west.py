@@ -1,4 +1,4 @@
-"""Vcov correlated over time (Newey and West 1987)."""
+"""Errors correlated over time (Newey and West 1987)."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _MOST_REPEATED_ROWS = 10**8
 
 
 class NeweyWest(Covariance):
-    """Vcov that may be heteroskedastic and correlated with those of nearby times.
+    """Errors that may be heteroskedastic and correlated with those of nearby times.
 
     Parameters
     ----------
