@@ -6,8 +6,7 @@ from typing import Any
 from anyols._anova import anova
 from anyols._compare import compare
 from anyols._fit import Fit
-from anyols._inputs.labels import Codes
-from anyols._inputs.weights import Frequency
+from anyols._inputs import Codes, Frequency
 from anyols._lm import lm
 from anyols._models.chunks import Accumulator, Chunk, ols_chunks
 from anyols._models.lstsq import lstsq

@@ -10,9 +10,8 @@ from anyols._backends import backend_of
 from anyols._fit import Fit
 from anyols._inference import goodness
 from anyols._inference.estimates import Estimates
-from anyols._inputs.arrays import check_same_place
-from anyols._report.summary import p_value
-from anyols._report.table import Section, Table, number
+from anyols._inputs import check_same_place
+from anyols._report import Section, Table, number, p_value
 
 
 @pytree

@@ -6,9 +6,8 @@ from typing import Any
 
 from anyols._fit import Fit
 from anyols._fit.separate import single_fits
-from anyols._inputs.options import check_count, check_flag
-from anyols._report.summary import covariance_details, host_fields
-from anyols._report.table import Section, Table, number
+from anyols._inputs import check_count, check_flag
+from anyols._report import Section, Table, covariance_details, host_fields, number
 
 _STARS = (0.05, 0.01, 0.001)  # as in R
 _R_SQUARED = {"r2": "R-squared", "r2_adj": "Adjusted R-squared", "r2_within": "Within R-squared"}

@@ -5,13 +5,10 @@ from typing import Any, NamedTuple
 
 from anyols._absorb import projection, uneven
 from anyols._absorb.levels import Links
-from anyols._array import Array, Backend, map_leaves, pytree, static
-from anyols._array.gram import Shift
-from anyols._array.trees import add
-from anyols._inputs.labels import Codes
+from anyols._array import Array, Backend, Shift, add, map_leaves, pytree, static
+from anyols._inputs import Codes
 from anyols._kernels import Block, SumByLabel
-from anyols._rows import DenseRows, Rows
-from anyols._rows.demeaned import DemeanedRows, EffectTable
+from anyols._rows import DemeanedRows, DenseRows, EffectTable, Rows
 
 _SINGLE_CORRECTIONS = 3
 """In float32, to take out the bias of the solver's ridge."""

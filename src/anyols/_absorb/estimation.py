@@ -5,12 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from anyols._absorb.within import Within
-from anyols._array import Array, compiled, map_leaves
-from anyols._array.masks import any_flag, generic_factors
-from anyols._linalg import Settings, Solution, solve
-from anyols._linalg.solution import Absorbed
-from anyols._rows import Rows
-from anyols._rows.demeaned import DemeanedRows
+from anyols._array import Array, any_flag, compiled, generic_factors, map_leaves
+from anyols._linalg import Absorbed, Settings, Solution, solve
+from anyols._rows import DemeanedRows, Rows
 from anyols._status import FAILED, Status
 from anyols._vcov import Covariance
 

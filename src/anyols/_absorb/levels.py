@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from anyols._array import Array, Backend
-from anyols._array.sparse import Sparse
-from anyols._inputs.labels import Codes
+from anyols._array import Array, Backend, Sparse
+from anyols._inputs import Codes
 
 Components: TypeAlias = dict[tuple[int, int], tuple[Array, Array]]
 """For each pair of effects, in their given order: the connected component of each of their levels."""

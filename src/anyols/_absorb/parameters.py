@@ -8,7 +8,7 @@ from anyols._absorb import levels
 from anyols._absorb.levels import Components, Links
 from anyols._absorb.rank import Rank, dummy_rank
 from anyols._array import Array, Backend
-from anyols._inputs.labels import Codes
+from anyols._inputs import Codes
 
 
 class Parameters(NamedTuple):

@@ -14,9 +14,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from anyols._absorb.levels import Links
-from anyols._array import Array, Backend
-from anyols._array.masks import positive
-from anyols._linalg.settings import tolerances
+from anyols._array import Array, Backend, positive
+from anyols._linalg import tolerances
 
 MARGIN = 100
 """What is within this factor of the `accuracy` may be error alone."""

@@ -16,8 +16,7 @@ import numpy as np
 from anyols._absorb import projection
 from anyols._absorb.levels import Components, Links
 from anyols._absorb.references import References
-from anyols._array import Array, Backend
-from anyols._array.masks import positive
+from anyols._array import Array, Backend, positive
 
 _PROBES = 3
 """The fewest at a time, and the number that a fit keeps to tell which predictions are estimable."""

@@ -9,10 +9,9 @@ import itertools
 from typing import Any
 
 from anyols._absorb.levels import level_sums
-from anyols._array import Array, Backend
-from anyols._array.masks import positive
-from anyols._inputs.labels import Codes
-from anyols._linalg.settings import tolerances
+from anyols._array import Array, Backend, positive
+from anyols._inputs import Codes
+from anyols._linalg import tolerances
 
 _UNEVEN = 1e6
 """Up to this ratio of weights, the iterations lose no digit that matters."""

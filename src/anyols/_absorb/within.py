@@ -9,18 +9,13 @@ from typing import Any
 from anyols._absorb import levels, projection
 from anyols._absorb.demeaning import Demeaning
 from anyols._absorb.parameters import Parameters, count_parameters
-from anyols._array import Array, Backend, compiled, map_leaves, pytree
-from anyols._array.masks import flag, positive
-from anyols._inputs.labels import Codes
-from anyols._kernels import Block, Counted, Pass
-from anyols._kernels.gram import Gram
-from anyols._linalg import Settings
-from anyols._linalg.scaling import rescale, split_norms
-from anyols._linalg.settings import OFFSET_FLOOR, ROUNDING_UNITS
-from anyols._rows import DenseRows
-from anyols._rows.demeaned import DemeanedRows
+from anyols._array import Array, Backend, compiled, flag, map_leaves, positive, pytree
+from anyols._inputs import Codes
+from anyols._kernels import Block, Counted, Gram, Pass
+from anyols._linalg import OFFSET_FLOOR, ROUNDING_UNITS, Settings, rescale, split_norms
+from anyols._rows import DemeanedRows, DenseRows
 from anyols._status import Status
-from anyols._vcov.labels import outside_range
+from anyols._vcov import outside_range
 
 
 @pytree

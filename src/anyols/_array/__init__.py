@@ -1,7 +1,32 @@
 """What the array API standard lacks, written against that standard. A tuned backend overrides some of it."""
 
-from anyols._array.arrays import Array
-from anyols._array.backend import Backend, compiled
-from anyols._array.trees import map_leaves, pytree, static
-
-__all__ = ["Array", "Backend", "compiled", "map_leaves", "pytree", "static"]
+from anyols._array.arrays import Array, HostArray, storable
+from anyols._array.backend import Backend, Kernel, compiled
+from anyols._array.blocks import Blocks, BlockStep, spans
+from anyols._array.columns import Columns
+from anyols._array.flow import Flow
+from anyols._array.gram import CrossProducts, Shift
+from anyols._array.linalg import Linalg
+from anyols._array.masks import (
+    all_finite,
+    any_flag,
+    flag,
+    generic_factors,
+    nonnegative,
+    positive,
+    power_of_two,
+)
+from anyols._array.segments import Segments
+from anyols._array.shards import Shards
+from anyols._array.sparse import Sparse
+from anyols._array.tails import Tails
+from anyols._array.trees import (
+    add,
+    flatten,
+    map_leaves,
+    merge_pairwise,
+    pytree,
+    register_pytrees,
+    static,
+    unflatten,
+)

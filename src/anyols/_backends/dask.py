@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
-from anyols._array.trees import merge_pairwise
+from anyols._array import merge_pairwise
 from anyols._backends.numpy.threads import serial
 
 T = TypeVar("T")

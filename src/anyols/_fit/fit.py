@@ -18,14 +18,8 @@ from anyols._inference.estimates import Estimates
 from anyols._inference.hypotheses import Contrast, Wald
 from anyols._inference.influence import Influence, influence
 from anyols._inference.thinning import thinned
-from anyols._inputs.labels import Levels
-from anyols._inputs.lazy import row_chunks
-from anyols._inputs.model import Data, Model
-from anyols._inputs.options import check_choice, check_count, check_level
-from anyols._report.messages import report, warn_if_undefined
-from anyols._report.summary import summarise
-from anyols._report.table import Table
-from anyols._report.tidy import to_frame
+from anyols._inputs import Data, Levels, Model, check_choice, check_count, check_level, row_chunks
+from anyols._report import Table, report, summarise, to_frame, warn_if_undefined
 from anyols._status import FAILED
 from anyols._vcov import Covariance, choose_covariance
 

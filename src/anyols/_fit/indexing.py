@@ -8,8 +8,7 @@ import numpy as np
 from anyols._array import Array, map_leaves
 from anyols._backends import backend_of
 from anyols._inference.estimates import Estimates
-from anyols._inputs.labels import Levels
-from anyols._inputs.model import Model
+from anyols._inputs import Levels, Model
 
 
 def leading_shape(fit: Estimates, model: Model) -> tuple[int, ...]:

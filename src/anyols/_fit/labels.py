@@ -6,9 +6,7 @@ import numpy as np
 
 from anyols._array import Array
 from anyols._backends import backend_of
-from anyols._inputs.host import column_labels
-from anyols._inputs.labels import Codes, Levels, encode, label_sets, on_device
-from anyols._inputs.model import Model
+from anyols._inputs import Codes, Levels, Model, column_labels, encode, label_sets, on_device
 from anyols._rows import DenseRows
 
 

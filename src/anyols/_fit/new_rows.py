@@ -11,12 +11,8 @@ from anyols._fit.reading import read_rows, through_formula
 from anyols._inference.effects import about_origin, breaks_relation, sum_of_effects
 from anyols._inference.estimates import Estimates
 from anyols._inference.span import can_leave_span, outside_span, warn_outside_span
-from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.host import whole
-from anyols._inputs.labels import on_device
-from anyols._inputs.model import Data, Model
-from anyols._rows import DenseRows, Rows
-from anyols._rows.groups import by_group
+from anyols._inputs import Data, Model, on_device, raise_on_bad_value, whole
+from anyols._rows import DenseRows, Rows, by_group
 from anyols._status import InferenceWarning, warn
 
 T = TypeVar("T")

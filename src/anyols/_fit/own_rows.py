@@ -4,28 +4,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from anyols._absorb.estimation import check_absorbable, no_derivative
-from anyols._absorb.within import demean
-from anyols._array import Array, compiled
-from anyols._array.masks import flag
+from anyols._absorb import check_absorbable, demean, no_derivative
+from anyols._array import Array, compiled, flag
 from anyols._fit.labels import Found, find_effects, find_groups
 from anyols._fit.reading import read_own_rows, through_formula
 from anyols._inference.estimates import Estimates
 from anyols._inference.sandwich import with_status
-from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.labels import regroup, without_unlabelled
-from anyols._inputs.model import Data, Model
-from anyols._linalg import Settings, Solution
-from anyols._linalg.same_rows import check_of, differs
-from anyols._linalg.settings import Method
-from anyols._report.messages import raise_on_failure
-from anyols._rows import DenseRows, Rows
-from anyols._rows.groups import by_group
-from anyols._rows.indexed import IndexedRows
-from anyols._rows.outcomes import by_outcome
+from anyols._inputs import Data, Model, raise_on_bad_value, regroup, without_unlabelled
+from anyols._linalg import Method, Settings, Solution, check_of, differs
+from anyols._report import raise_on_failure
+from anyols._rows import DenseRows, IndexedRows, Rows, by_group, by_outcome
 from anyols._status import Status
-from anyols._vcov import Classical, Covariance, Scores, Vcov
-from anyols._vcov.estimator import Labels
+from anyols._vcov import Classical, Covariance, Labels, Scores, Vcov
 
 T = TypeVar("T")
 

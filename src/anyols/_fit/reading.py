@@ -5,14 +5,19 @@ from typing import Any
 
 from anyols._backends import is_device_array
 from anyols._inference.estimates import Estimates
-from anyols._inputs.alignment import check_indexes
-from anyols._inputs.arrays import as_array, columns_beside
-from anyols._inputs.labels import label_sets
-from anyols._inputs.model import Data, Model
-from anyols._inputs.problem import align_outcomes, align_weights, read_design
-from anyols._inputs.weights import unwrap
-from anyols._rows import DenseRows
-from anyols._rows.sharded import spread
+from anyols._inputs import (
+    Data,
+    Model,
+    align_outcomes,
+    align_weights,
+    as_array,
+    check_indexes,
+    columns_beside,
+    label_sets,
+    read_design,
+    unwrap,
+)
+from anyols._rows import DenseRows, spread
 from anyols._status import InferenceWarning, warn
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyols._fit.fit import Fit
-from anyols._report.tidy import leading_axes
+from anyols._report import leading_axes
 
 _MOST_FITS = 50  # more would not fit a page or a plot
 

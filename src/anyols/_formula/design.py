@@ -19,7 +19,7 @@ from anyols._formula.survey import Survey
 from anyols._formula.terms import check_size
 from anyols._formula.text import warn_of_two_spellings
 from anyols._formula.values import Values
-from anyols._inputs.host import LazyMatrix, from_columns
+from anyols._inputs import LazyMatrix, from_columns
 
 Block = Sequence[tuple[Expression, np.ndarray | None]]
 """The factors of some columns, with the coding of those that have levels."""

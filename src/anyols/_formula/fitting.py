@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyols._array.trees import merge_pairwise
-from anyols._backends import backend_named, backend_of, is_cudf, is_dask
-from anyols._backends.forks import delaying_forks
+from anyols._array import merge_pairwise
+from anyols._backends import backend_named, backend_of, delaying_forks, is_cudf, is_dask
 from anyols._fit import Fit
 from anyols._formula.deficiency import warn_of_empty_cells, warn_of_unused_baselines
 from anyols._formula.design import Design
@@ -24,11 +23,7 @@ from anyols._formula.survey import Survey
 from anyols._formula.table import Columns, from_cudf
 from anyols._formula.text import check_spelling_of_column
 from anyols._formula.values import Values
-from anyols._inputs.alignment import check_indexes
-from anyols._inputs.lazy import row_chunks
-from anyols._inputs.model import Data
-from anyols._inputs.options import Options
-from anyols._inputs.weights import unwrap
+from anyols._inputs import Data, Options, check_indexes, row_chunks, unwrap
 from anyols._models.chunks import Chunk
 from anyols._models.chunks.dask_rows import DaskSource
 from anyols._models.chunks.ols_chunks import stream

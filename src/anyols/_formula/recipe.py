@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anyols._backends import backend_of, is_device_array
-from anyols._backends.forks import delaying_forks
+from anyols._backends import backend_of, delaying_forks, is_device_array
 from anyols._formula.design import Design, changed_kind
 from anyols._formula.effects import effect_labels
 from anyols._formula.evaluation import Evaluator, Numbers
@@ -17,11 +16,16 @@ from anyols._formula.other_rows import fingerprint, refuse_across_units
 from anyols._formula.parsing import Parsed
 from anyols._formula.table import Columns, as_table, from_cudf
 from anyols._formula.values import Values
-from anyols._inputs.alignment import check_indexes
-from anyols._inputs.host import column_labels, read_numbers
-from anyols._inputs.labels import Codes, host_labels
-from anyols._inputs.model import Data
-from anyols._inputs.weights import Frequency, unwrap
+from anyols._inputs import (
+    Codes,
+    Data,
+    Frequency,
+    check_indexes,
+    column_labels,
+    host_labels,
+    read_numbers,
+    unwrap,
+)
 from anyols._status import InferenceWarning, warn
 from anyols._vcov import Covariance
 

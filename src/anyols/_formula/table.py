@@ -10,8 +10,7 @@ import pyarrow
 
 from anyols._backends import is_cudf, is_dask
 from anyols._formula.expression import unknown_column
-from anyols._inputs.host import column_labels, read_numbers
-from anyols._inputs.weights import Frequency
+from anyols._inputs import Frequency, column_labels, read_numbers
 
 Column: TypeAlias = np.ndarray | pd.Series
 """Numbers, with NaN for nulls; or a series of anything else."""

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from anyols._formula.expression import Expression, Product, alias, shown, unalias
 from anyols._formula.precedence import as_meant, read_code
 from anyols._formula.tokens import Token, split
-from anyols._inputs.problem import MOST_COLUMNS
+from anyols._inputs import MOST_COLUMNS
 
 Terms = dict[frozenset[Expression], Product]
 """Products in the order in which they arose. The order of the factors does not make a new one."""

@@ -14,7 +14,7 @@ from anyols._formula.levels import Numbered
 from anyols._formula.parsing import Parsed
 from anyols._formula.table import Columns, as_numbers
 from anyols._formula.text import refuse_column_of_numbers_as_text
-from anyols._inputs.host import from_columns
+from anyols._inputs import from_columns
 
 
 class Values:

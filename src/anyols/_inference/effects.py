@@ -3,11 +3,11 @@
 import itertools
 from dataclasses import replace
 
-from anyols._absorb.references import References
+from anyols._absorb import References
 from anyols._array import Array, Backend, compiled
 from anyols._inference.estimates import Estimates
 from anyols._inference.span import MARGIN
-from anyols._inputs.labels import Codes
+from anyols._inputs import Codes
 from anyols._kernels import Block
 from anyols._rows import Rows
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from anyols._array import Array, Backend, map_leaves, pytree
 from anyols._backends import backend_of
 from anyols._linalg import Solution
-from anyols._rows.batches import spans_of
+from anyols._rows import spans_of
 from anyols._status import FAILED, NO_COVARIANCE, Status
 from anyols._vcov import Vcov
 

@@ -5,7 +5,7 @@ import math
 from anyols._array import Array
 from anyols._inference.estimates import Estimates
 from anyols._inference.sandwich import fvalue, slope_count, slope_effects
-from anyols._linalg.settings import ROUNDING_UNITS, tolerances
+from anyols._linalg import ROUNDING_UNITS, tolerances
 from anyols._status import Status
 
 

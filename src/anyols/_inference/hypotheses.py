@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from anyols._array import Array, compiled, pytree, static
-from anyols._array.masks import positive
+from anyols._array import Array, compiled, positive, pytree, static
 from anyols._backends import backend_of
 from anyols._inference import coefficients, sandwich
 from anyols._inference.estimates import Estimates
 from anyols._inference.restrictions import parse_restrictions
-from anyols._inputs.arrays import as_array, beside, float_bits
-from anyols._inputs.host import whole
-from anyols._inputs.options import check_level
+from anyols._inputs import as_array, beside, check_level, float_bits, whole
 
 
 @pytree

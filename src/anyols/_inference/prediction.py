@@ -5,8 +5,7 @@ import math
 from anyols._array import Array, Backend, compiled
 from anyols._inference import coefficients, sandwich
 from anyols._inference.estimates import Estimates
-from anyols._kernels import Block
-from anyols._kernels.block import Design
+from anyols._kernels import Block, Design
 from anyols._linalg import Solution
 from anyols._rows import Rows
 

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from anyols._array import Array, compiled
-from anyols._array.masks import flag, nonnegative, positive
+from anyols._array import Array, compiled, flag, nonnegative, positive
 from anyols._inference.estimates import Estimates
-from anyols._linalg.settings import tolerances
+from anyols._linalg import tolerances
 from anyols._status import FAILED, NO_COVARIANCE, Status
 
 

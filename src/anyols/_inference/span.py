@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from anyols._array import Array, Backend
-from anyols._array.masks import positive
+from anyols._array import Array, Backend, positive
 from anyols._inference.estimates import Estimates
 from anyols._inference.prediction import shifted_design
 from anyols._kernels import Block

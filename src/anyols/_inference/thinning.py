@@ -9,11 +9,9 @@ import numpy as np
 from anyols._array import Array, Backend, compiled, map_leaves, pytree
 from anyols._inference.estimates import Estimates
 from anyols._inference.influence import pearson, standard_influence
-from anyols._inputs.labels import look_up
-from anyols._kernels import Block, Pass
-from anyols._kernels.projected import LinearMap
-from anyols._rows import Rows, take_last
-from anyols._rows.indexed import IndexedRows
+from anyols._inputs import look_up
+from anyols._kernels import Block, LinearMap, Pass
+from anyols._rows import IndexedRows, Rows, take_last
 from anyols._vcov import Scores
 
 SAMPLE = 3000  # more points only cover each other

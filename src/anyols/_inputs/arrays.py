@@ -11,7 +11,7 @@ from anyols._array import Array, Backend
 from anyols._backends import backend_of, is_cudf, is_device_array
 from anyols._inputs.host import LazyMatrix, chosen_labels, read_numbers, refuse_complex
 from anyols._inputs.narrowing import keeping_offsets
-from anyols._rows.sharded import refuse_shards
+from anyols._rows import refuse_shards
 
 
 def as_array(value: Any, name: str, labels: Sequence[Any] | None = None) -> Array:

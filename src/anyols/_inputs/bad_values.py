@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from anyols._array import Array
-from anyols._array.blocks import spans
+from anyols._array import Array, spans
 from anyols._rows import DenseRows
 
 _SCAN_ELEMENTS = 2**22  # in a block, whose temporaries then take tens of megabytes

@@ -16,8 +16,7 @@ from anyols._inputs.arrays import check_same_place
 from anyols._inputs.host import column_labels, is_null
 from anyols._inputs.options import check_count
 from anyols._inputs.times import Times
-from anyols._rows import DenseRows, renumber
-from anyols._rows.indexed import IndexedRows
+from anyols._rows import DenseRows, IndexedRows, renumber
 
 _MOST_UNUSED_CODES = 10**6
 """Tables have an entry for every code. With this many more codes than rows, they are still small."""

@@ -13,8 +13,7 @@ from anyols._inputs.host import column_labels, series_name, whole
 from anyols._inputs.model import Layout
 from anyols._inputs.options import Options
 from anyols._inputs.weights import checked_counts, unwrap
-from anyols._rows import DenseRows
-from anyols._rows.sharded import spread
+from anyols._rows import DenseRows, spread
 
 MOST_COLUMNS = 20_000  # their Gram matrix alone takes 3.2 GB
 

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from anyols._array import Array, Backend, pytree, static
-from anyols._array.gram import Shift
+from anyols._array import Array, Backend, Shift, pytree, static
 
 
 class Counts(NamedTuple):

@@ -3,9 +3,7 @@
 import math
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, pytree
-from anyols._array.blocks import spans
-from anyols._array.gram import CrossProducts, Shift
+from anyols._array import Array, Backend, CrossProducts, Shift, pytree, spans
 from anyols._kernels.base import Pass
 from anyols._kernels.block import Block
 

@@ -2,8 +2,7 @@
 
 import math
 
-from anyols._array import Array, Backend, pytree, static
-from anyols._array.gram import CrossProducts, Shift
+from anyols._array import Array, Backend, CrossProducts, Shift, pytree, static
 from anyols._kernels.base import Pass, SumByLabel
 from anyols._kernels.block import Block, Design
 

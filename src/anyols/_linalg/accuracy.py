@@ -3,8 +3,7 @@
 import math
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, compiled
-from anyols._array.masks import all_finite, flag, positive
+from anyols._array import Array, Backend, all_finite, compiled, flag, positive
 from anyols._linalg.iterate import Factored, Iterate
 from anyols._linalg.problem import Problem
 from anyols._linalg.settings import MOST_CONTRACTION, Method, tolerances

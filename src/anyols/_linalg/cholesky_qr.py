@@ -7,10 +7,8 @@ set aside. In A·R⁻¹ it is then its own residual, which the next pass measure
 
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, compiled
-from anyols._array.gram import CrossProducts
-from anyols._array.masks import generic_factors, positive
-from anyols._kernels.projected import LinearMap, ProjectedGram, ResidualProducts
+from anyols._array import Array, Backend, CrossProducts, compiled, generic_factors, positive
+from anyols._kernels import LinearMap, ProjectedGram, ResidualProducts
 from anyols._linalg.accuracy import corrections_converge
 from anyols._linalg.iterate import Factored, Iterate, condition_of, corrected
 from anyols._linalg.problem import Problem

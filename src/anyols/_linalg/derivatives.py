@@ -7,11 +7,8 @@ solution of any nearby data. It is well conditioned, so its derivatives of every
 from dataclasses import replace
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, pytree
-from anyols._array.gram import CrossProducts
-from anyols._array.masks import positive
-from anyols._kernels import Block, Pass
-from anyols._kernels.projected import LinearMap
+from anyols._array import Array, Backend, CrossProducts, positive, pytree
+from anyols._kernels import Block, LinearMap, Pass
 from anyols._linalg.solution import Solution
 from anyols._rows import Rows
 

@@ -6,13 +6,19 @@ No column is judged here: what is constant or collinear in some rows need not be
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from anyols._array import Array, Backend, compiled, map_leaves, pytree
-from anyols._array.gram import CrossProducts, Shift
-from anyols._array.masks import positive, power_of_two
+from anyols._array import (
+    Array,
+    Backend,
+    CrossProducts,
+    Shift,
+    compiled,
+    map_leaves,
+    positive,
+    power_of_two,
+    pytree,
+)
 from anyols._backends import backend_of
-from anyols._kernels import Block, Counted, Counts, Pass
-from anyols._kernels.block import Design, as_count
-from anyols._kernels.gram import Gram
+from anyols._kernels import Block, Counted, Counts, Design, Gram, Pass, as_count
 from anyols._linalg.accuracy import lost_by_subtraction
 from anyols._linalg.cholesky_qr import cholesky_qr
 from anyols._linalg.householder import QR, TallQR, qr_of

@@ -7,9 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, pytree, static
-from anyols._array.gram import Shift
-from anyols._array.masks import positive
+from anyols._array import Array, Backend, Shift, positive, pytree, static
 from anyols._kernels import Block, Pass
 from anyols._linalg.iterate import Factored, condition_of, corrected
 from anyols._linalg.pivoting import choose_columns

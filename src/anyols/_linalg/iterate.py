@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, compiled
-from anyols._array.masks import flag, nonnegative
+from anyols._array import Array, Backend, compiled, flag, nonnegative
 from anyols._linalg.problem import Problem
 from anyols._linalg.settings import OFFSET_FLOOR, tolerances
 from anyols._linalg.solution import Solution

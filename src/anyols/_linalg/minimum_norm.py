@@ -8,11 +8,8 @@ columns from the rest, and Householder's where there is none.
 import math
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, compiled, pytree
-from anyols._array.gram import Shift
-from anyols._array.masks import all_finite, flag, positive
-from anyols._kernels import Block, Pass
-from anyols._kernels.projected import LinearMap
+from anyols._array import Array, Backend, Shift, all_finite, compiled, flag, positive, pytree
+from anyols._kernels import Block, LinearMap, Pass
 from anyols._linalg.derivatives import step_from
 from anyols._linalg.householder import QR, TallQR
 from anyols._linalg.pseudoinverse import Truncation, least_squares, pseudoinverse, truncation

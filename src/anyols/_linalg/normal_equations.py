@@ -6,10 +6,8 @@ to about their means, which removes the usual cause, and the answer is trusted o
 
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, compiled, map_leaves
-from anyols._array.gram import CrossProducts, Shift
-from anyols._kernels import Counted, Counts
-from anyols._kernels.gram import Gram
+from anyols._array import Array, Backend, CrossProducts, Shift, compiled, map_leaves
+from anyols._kernels import Counted, Counts, Gram
 from anyols._linalg.settings import OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
 from anyols._linalg.solution import Solution
 from anyols._rows import Source

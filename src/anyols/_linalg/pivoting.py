@@ -7,8 +7,7 @@ however much of it is left. Taking next a column with much left keeps the chosen
 
 from typing import NamedTuple
 
-from anyols._array import Array, Backend
-from anyols._array.masks import positive
+from anyols._array import Array, Backend, positive
 
 # The earliest column with this share of the largest remainder goes next, so that duplicates go as in R.
 _PIVOT_SHARE = 0.1

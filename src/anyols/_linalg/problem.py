@@ -2,12 +2,9 @@
 
 import math
 
-from anyols._array import Array, Backend, compiled, pytree, static
-from anyols._array.gram import Shift
-from anyols._array.masks import positive
+from anyols._array import Array, Backend, Shift, compiled, positive, pytree, static
 from anyols._backends import backend_of
-from anyols._kernels import Counts
-from anyols._kernels.projected import LinearMap
+from anyols._kernels import Counts, LinearMap
 from anyols._linalg.normal_equations import FirstPass
 from anyols._linalg.scaling import Moments, Norms, rescale, split_norms, without_shift
 from anyols._linalg.settings import ROUNDING_UNITS, Settings, tolerances

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from anyols._array import Array, Backend
-from anyols._array.masks import positive
+from anyols._array import Array, Backend, positive
 from anyols._linalg.settings import OFFSET_FLOOR, ROUNDING_UNITS, tolerances
 from anyols._rows import take_last
 

@@ -9,8 +9,7 @@ the work is matrix products.
 import math
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, compiled
-from anyols._array.masks import nonnegative, positive
+from anyols._array import Array, Backend, compiled, nonnegative, positive
 from anyols._linalg.problem import Problem
 from anyols._linalg.settings import tolerances
 

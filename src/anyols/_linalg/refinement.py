@@ -6,10 +6,8 @@ precision, it also recovers what an ill-conditioned design has cost.
 
 import functools
 
-from anyols._array import Array, Backend, compiled, map_leaves
-from anyols._array.masks import all_finite, power_of_two
-from anyols._kernels.projected import ResidualProducts
-from anyols._kernels.splitting import Grid, SplitGradient, SplitSums, split_residuals
+from anyols._array import Array, Backend, all_finite, compiled, map_leaves, power_of_two
+from anyols._kernels import Grid, ResidualProducts, SplitGradient, SplitSums, split_residuals
 from anyols._linalg.accuracy import assess, needs_refining
 from anyols._linalg.iterate import Factored, Iterate, corrected
 from anyols._linalg.problem import Problem

@@ -7,11 +7,9 @@ products -d with that basis, and a known length. A change in any cross-product w
 import math
 from dataclasses import replace
 
-from anyols._array import Array, Backend, compiled, pytree
-from anyols._array.masks import any_flag, generic_factors, positive
+from anyols._array import Array, Backend, any_flag, compiled, generic_factors, positive, pytree
 from anyols._backends import backend_of
-from anyols._kernels import Counted, Counts
-from anyols._kernels.projected import ResidualProducts
+from anyols._kernels import Counted, Counts, ResidualProducts
 from anyols._linalg.settings import tolerances
 from anyols._linalg.solution import Solution
 from anyols._status import FAILED

@@ -2,11 +2,19 @@
 
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, compiled, map_leaves
-from anyols._array.gram import CrossProducts, Shift
-from anyols._array.masks import all_finite, flag, nonnegative, positive
-from anyols._kernels.gram import Magnitudes
-from anyols._kernels.projected import LinearMap, ProjectedGram
+from anyols._array import (
+    Array,
+    Backend,
+    CrossProducts,
+    Shift,
+    all_finite,
+    compiled,
+    flag,
+    map_leaves,
+    nonnegative,
+    positive,
+)
+from anyols._kernels import LinearMap, Magnitudes, ProjectedGram
 from anyols._linalg.normal_equations import without_ones
 from anyols._linalg.settings import tolerances
 from anyols._rows import Source

@@ -4,11 +4,9 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, pytree, static
-from anyols._array.gram import Shift
-from anyols._array.masks import any_flag
+from anyols._array import Array, Backend, Shift, any_flag, pytree, static
 from anyols._backends import backend_of
-from anyols._kernels.projected import LinearMap
+from anyols._kernels import LinearMap
 from anyols._linalg.settings import tolerances
 from anyols._status import Status
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from anyols._array import Array, compiled
-from anyols._array.masks import flag, positive
+from anyols._array import Array, compiled, flag, positive
 from anyols._kernels import Block
 from anyols._linalg.settings import ROUNDING_UNITS, Settings, tolerances
 from anyols._linalg.solution import Solution

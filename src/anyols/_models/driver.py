@@ -2,26 +2,19 @@
 
 import contextlib
 
-from anyols._absorb.estimation import no_derivative, solve_within
-from anyols._absorb.within import demean
+from anyols._absorb import demean, no_derivative, solve_within
 from anyols._array import Backend
 from anyols._backends import backend_of
 from anyols._fit import Fit
 from anyols._inference.estimates import Estimates
 from anyols._inference.sandwich import with_status
-from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.labels import regroup
-from anyols._inputs.model import Data, Model
-from anyols._inputs.options import Options
+from anyols._inputs import Data, Model, Options, raise_on_bad_value, regroup
 from anyols._linalg import Factor, Settings, solve
 from anyols._models.task import Task, prepare
-from anyols._report.messages import report, warn_of_singletons
-from anyols._rows import DenseRows, Rows, in_parts
-from anyols._rows.groups import by_group
-from anyols._rows.outcomes import by_outcome
+from anyols._report import report, warn_of_singletons
+from anyols._rows import DenseRows, Rows, by_group, by_outcome, in_parts
 from anyols._status import BAD_VALUES
-from anyols._vcov import Covariance, Scores
-from anyols._vcov.estimator import Labels
+from anyols._vcov import Covariance, Labels, Scores
 
 
 def fit_arrays(

@@ -6,13 +6,19 @@ from typing import Any
 
 from anyols._array import Array
 from anyols._backends import backend_of
-from anyols._inputs.alignment import check_indexes
-from anyols._inputs.arrays import as_array, check_whole, result_type, storage_eps
-from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.host import whole
-from anyols._inputs.problem import align_outcomes, check_columns
-from anyols._linalg.minimum_norm import minimum_norm
-from anyols._report.messages import raise_on_failure
+from anyols._inputs import (
+    align_outcomes,
+    as_array,
+    check_columns,
+    check_indexes,
+    check_whole,
+    raise_on_bad_value,
+    result_type,
+    storage_eps,
+    whole,
+)
+from anyols._linalg import minimum_norm
+from anyols._report import raise_on_failure
 from anyols._rows import DenseRows
 from anyols._status import BAD_VALUES
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from anyols._backends import is_dask
 from anyols._fit import Fit
-from anyols._inputs.model import Data
-from anyols._inputs.options import Options, check_flag
+from anyols._inputs import Data, Options, check_flag
 from anyols._models.chunks.dask_rows import ols_dask
 from anyols._models.driver import fit_arrays
 from anyols._vcov import Covariance, choose_covariance

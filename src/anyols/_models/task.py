@@ -2,19 +2,29 @@
 
 from typing import Any, NamedTuple
 
-from anyols._absorb.estimation import check_absorbable
+from anyols._absorb import check_absorbable
 from anyols._array import Array, Backend
-from anyols._inputs.host import column_labels, series_name
-from anyols._inputs.labels import Codes, Levels, encode, label_sets, on_device, without_unlabelled
-from anyols._inputs.model import Data, Model
-from anyols._inputs.options import Options, coefficient_names
-from anyols._inputs.problem import read_problem
-from anyols._inputs.sending import narrowed, needs_sending, send
-from anyols._linalg import Settings
-from anyols._linalg.settings import METHODS
+from anyols._inputs import (
+    Codes,
+    Data,
+    Levels,
+    Model,
+    Options,
+    coefficient_names,
+    column_labels,
+    encode,
+    label_sets,
+    narrowed,
+    needs_sending,
+    on_device,
+    read_problem,
+    send,
+    series_name,
+    without_unlabelled,
+)
+from anyols._linalg import METHODS, Settings
 from anyols._rows import DenseRows
-from anyols._vcov import Covariance
-from anyols._vcov.estimator import Labels
+from anyols._vcov import Covariance, Labels
 
 
 class Task(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anyols._inference.estimates import Estimates
-from anyols._inputs.model import Model
+from anyols._inputs import Model
 from anyols._report.messages import explain
 from anyols._report.table import Section, Table, number
 from anyols._report.tidy import leading_axes

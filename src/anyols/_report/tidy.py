@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends.forks import delaying_forks
+from anyols._backends import delaying_forks
 from anyols._extras import needs_extra
-from anyols._inputs.model import Model
+from anyols._inputs import Model
 
 
 def to_frame(fit: Any, model: Model, level: float) -> Any:

@@ -6,9 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from anyols._array import Array, Backend, map_leaves
-from anyols._array.gram import Shift
-from anyols._array.masks import positive
+from anyols._array import Array, Backend, Shift, map_leaves, positive
 from anyols._backends import backend_of
 from anyols._kernels import Block, Pass, SumByLabel
 from anyols._rows.picks import Pick, Span

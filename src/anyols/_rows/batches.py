@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from anyols._array import Array, Backend, map_leaves
-from anyols._array.blocks import spans
-from anyols._kernels.projected import ProjectedGram
+from anyols._array import Array, Backend, map_leaves, spans
+from anyols._kernels import ProjectedGram
 from anyols._rows.dense import DenseRows
 
 T = TypeVar("T")

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from anyols._array import Array, map_leaves, pytree
-from anyols._array.gram import Shift
+from anyols._array import Array, Shift, map_leaves, pytree
 from anyols._kernels import Block
 from anyols._rows.base import Rows
 from anyols._rows.picks import Pick

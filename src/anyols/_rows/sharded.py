@@ -3,10 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
-from anyols._array import Array, map_leaves, pytree, static
-from anyols._array.gram import Shift
-from anyols._array.masks import positive
-from anyols._array.shards import Shards
+from anyols._array import Array, Shards, Shift, map_leaves, positive, pytree, static
 from anyols._kernels import Pass, SumByLabel
 from anyols._rows.dense import DenseRows
 

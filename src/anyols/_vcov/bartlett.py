@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from anyols._array import Array, Backend
-from anyols._inputs.options import check_count
+from anyols._inputs import check_count
 from anyols._rows import take_last
 
 _MOST_LAGS = 10**6

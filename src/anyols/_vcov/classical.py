@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from anyols._backends import backend_of
-from anyols._inputs.arrays import as_array, beside
+from anyols._inputs import as_array, beside
 from anyols._rows import Rows
 from anyols._vcov.estimator import Covariance, Labels, Vcov
 from anyols._vcov.scores import Scores

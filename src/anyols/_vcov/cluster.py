@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from anyols._array import Array, compiled
-from anyols._inputs.options import check_choice
+from anyols._inputs import check_choice
 from anyols._rows import DenseRows, Rows
 from anyols._vcov import cr1, cr3
 from anyols._vcov.cluster_kind import ClusterKind, Term

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from anyols._array import Array, Backend
-from anyols._inputs.labels import Codes
+from anyols._inputs import Codes
 from anyols._rows import Rows
 from anyols._vcov.scores import Scores
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anyols._backends import backend_of
-from anyols._inputs.labels import Codes, encode
+from anyols._inputs import Codes, encode
 from anyols._rows import Rows, renumber
 from anyols._vcov.cluster_kind import ClusterKind, Term
 from anyols._vcov.labels import intersection

@@ -1,9 +1,8 @@
 """CR1 (Liang and Zeger 1986): the meat is the sum over clusters of their score's outer product."""
 
-from anyols._array import Array, compiled
-from anyols._array.masks import positive
-from anyols._inputs.labels import Codes
-from anyols._kernels.projected import ScoreGram, ScoreSums
+from anyols._array import Array, compiled, positive
+from anyols._inputs import Codes
+from anyols._kernels import ScoreGram, ScoreSums
 from anyols._rows import Rows
 from anyols._vcov.cluster_kind import Term, clusters_in
 from anyols._vcov.labels import labels_in_use

@@ -7,14 +7,10 @@ dfbeta = -(I - H)⁻¹s.
 import functools
 import math
 
-from anyols._array import Array, Backend, compiled, map_leaves, pytree, static
-from anyols._array.masks import positive
-from anyols._array.trees import add
-from anyols._inputs.labels import Codes
-from anyols._kernels import Block, Pass, SumByLabel
-from anyols._kernels.projected import LinearMap, row_scores
-from anyols._rows import Rows, partition
-from anyols._rows.indexed import IndexedRows
+from anyols._array import Array, Backend, add, compiled, map_leaves, positive, pytree, static
+from anyols._inputs import Codes
+from anyols._kernels import Block, LinearMap, Pass, SumByLabel, row_scores
+from anyols._rows import IndexedRows, Rows, partition
 from anyols._vcov.cluster_kind import Term, clusters_in
 from anyols._vcov.labels import labels_in_use
 from anyols._vcov.scores import Scores

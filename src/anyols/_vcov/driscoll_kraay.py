@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from anyols._array import Array, compiled
-from anyols._inputs.labels import Codes
-from anyols._kernels.projected import ScoreSums
+from anyols._inputs import Codes
+from anyols._kernels import ScoreSums
 from anyols._rows import Rows, take_last
 from anyols._vcov.bartlett import bartlett, check_lags, most_lags, window_span, with_halo
 from anyols._vcov.estimator import Covariance, Labels, Vcov

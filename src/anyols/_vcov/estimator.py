@@ -9,9 +9,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from anyols._array import Array, pytree, static
-from anyols._array.trees import add
-from anyols._inputs.labels import Codes, Encoded, encode, on_device, without_unlabelled
+from anyols._array import Array, add, pytree, static
+from anyols._inputs import Codes, Encoded, encode, on_device, without_unlabelled
 from anyols._rows import DenseRows, Rows
 from anyols._vcov.scores import Scores
 

@@ -3,10 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from anyols._array import Array, Backend, compiled, pytree, static
-from anyols._array.masks import positive
-from anyols._kernels import Block, Pass
-from anyols._kernels.projected import LinearMap, ScoreGram, outer_scores
+from anyols._array import Array, Backend, compiled, positive, pytree, static
+from anyols._kernels import Block, LinearMap, Pass, ScoreGram, outer_scores
 from anyols._rows import Rows
 from anyols._vcov.estimator import Covariance, Labels, Vcov
 from anyols._vcov.scores import Scores, leverages

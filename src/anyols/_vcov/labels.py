@@ -6,9 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import TypeVar
 
-from anyols._array import Array, Backend, compiled, pytree, static
-from anyols._array.masks import flag
-from anyols._inputs.labels import Codes
+from anyols._array import Array, Backend, compiled, flag, pytree, static
+from anyols._inputs import Codes
 from anyols._kernels import Block, SumByLabel
 from anyols._rows import Rows, renumber
 from anyols._status import Status

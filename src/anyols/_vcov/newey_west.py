@@ -5,15 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from anyols._array import Array, Backend, compiled, pytree, static
-from anyols._array.masks import flag
+from anyols._array import Array, Backend, compiled, flag, pytree, static
 from anyols._backends import backend_of
-from anyols._inputs.labels import Codes, Encoded, on_device
-from anyols._inputs.times import Times
-from anyols._kernels import Block, Pass
-from anyols._kernels.projected import LinearMap, row_scores
-from anyols._rows import DenseRows, Rows, sort_by, take_last
-from anyols._rows.indexed import IndexedRows
+from anyols._inputs import Codes, Encoded, Times, on_device
+from anyols._kernels import Block, LinearMap, Pass, row_scores
+from anyols._rows import DenseRows, IndexedRows, Rows, sort_by, take_last
 from anyols._status import Status
 from anyols._vcov.bartlett import bartlett, check_lags, most_lags, window_span, with_halo
 from anyols._vcov.estimator import Covariance, Labels, Vcov

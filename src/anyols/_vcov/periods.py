@@ -4,10 +4,8 @@ import numpy as np
 
 from anyols._array import Array, Backend, compiled, map_leaves
 from anyols._backends import backend_of
-from anyols._inputs.labels import Codes, look_up
-from anyols._inputs.times import Clocks, Times, date_digits, fractions, read_clocks
-from anyols._rows import DenseRows, Rows, sort_by, take_last
-from anyols._rows.outcomes import outcomes_as_batch, outcomes_differ
+from anyols._inputs import Clocks, Codes, Times, date_digits, fractions, look_up, read_clocks
+from anyols._rows import DenseRows, Rows, outcomes_as_batch, outcomes_differ, sort_by, take_last
 from anyols._vcov.labels import rows_by_label
 from anyols._vcov.strays import SHORTEST_MONTH, are_offset, find_strays
 

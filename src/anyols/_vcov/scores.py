@@ -2,10 +2,8 @@
 
 import math
 
-from anyols._array import Array, Backend, compiled, pytree
-from anyols._array.masks import positive
-from anyols._kernels import Block
-from anyols._kernels.projected import LinearMap
+from anyols._array import Array, Backend, compiled, positive, pytree
+from anyols._kernels import Block, LinearMap
 from anyols._linalg import Solution
 
 _MOST_TOLERANCE = 0.01  # however ill-conditioned the design, a leverage under 0.99 is not one

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from anyols._inputs.times import Clocks
+from anyols._inputs import Clocks
 
 SHORTEST_MONTH = 25
 """In days, from one monthly date to the next, allowing for business days and holidays."""

@@ -8,9 +8,7 @@ import array_api_compat.cupy
 import cupy
 import numpy as np
 
-from anyols._array import Array, Backend
-from anyols._array.arrays import HostArray, storable
-from anyols._array.backend import Kernel
+from anyols._array import Array, Backend, HostArray, Kernel, storable
 from anyols._backends.cupy import graphs
 from anyols._backends.cupy.parts import CuPyColumns, CuPyLinalg, CuPySegments, LargeBlocks, ReplayedFlow
 from anyols._backends.cupy.staged import Namespace, Staged, plain, staged

@@ -8,13 +8,7 @@ import cupy
 import numpy as np
 from cupyx.scipy.linalg import solve_triangular
 
-from anyols._array import Array
-from anyols._array.blocks import Blocks
-from anyols._array.columns import Columns
-from anyols._array.flow import Flow
-from anyols._array.linalg import Linalg
-from anyols._array.segments import Segments
-from anyols._array.trees import flatten, unflatten
+from anyols._array import Array, Blocks, Columns, Flow, Linalg, Segments, flatten, unflatten
 from anyols._backends.cupy import MAJOR_VERSION, graphs, products
 from anyols._backends.cupy.staged import staged
 from anyols._backends.cupy.support import current_device, falls_back, kernels_run

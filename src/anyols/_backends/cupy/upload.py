@@ -11,8 +11,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from anyols._array import Array
-from anyols._array.blocks import spans
+from anyols._array import Array, spans
 
 _SLICE_BYTES = 2**23
 _MOST_THREADS = 16

@@ -10,11 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from anyols._array import Array, Backend
-from anyols._array.arrays import HostArray, storable
-from anyols._array.backend import Kernel
-from anyols._array.shards import Shards
-from anyols._array.trees import register_pytrees
+from anyols._array import Array, Backend, HostArray, Kernel, Shards, register_pytrees, storable
 from anyols._backends.jax import cuda, mesh
 from anyols._backends.jax.flow import CompiledFlow
 from anyols._backends.jax.loops import LoopedBlocks

@@ -11,8 +11,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from anyols._array import Array, Backend
-from anyols._array.trees import flatten, unflatten
+from anyols._array import Array, Backend, flatten, unflatten
 from anyols._kernels import Block, Pass
 from anyols._kernels.cuda import cards, launch, sources
 from anyols._kernels.cuda.passes import Plan, twin_by_blocks

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from anyols._array import Array
-from anyols._array.flow import Flow
+from anyols._array import Array, Flow
 from anyols._backends.jax.platforms import full_precision
 
 T = TypeVar("T")

@@ -7,9 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from anyols._array import Array, map_leaves
-from anyols._array.blocks import Blocks, BlockStep
-from anyols._array.trees import add
+from anyols._array import Array, Blocks, BlockStep, add, map_leaves
 from anyols._backends.jax.platforms import platform_of
 
 T = TypeVar("T")

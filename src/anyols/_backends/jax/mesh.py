@@ -10,8 +10,7 @@ import numpy as np
 from jax import lax
 from jax.experimental import multihost_utils
 
-from anyols._array import Array
-from anyols._array.trees import flatten, unflatten
+from anyols._array import Array, flatten, unflatten
 from anyols._backends.jax.loops import merge_stack
 
 T = TypeVar("T")

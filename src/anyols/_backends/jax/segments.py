@@ -7,9 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from anyols._array import Array
-from anyols._array.blocks import BlockStep
-from anyols._array.segments import Segments
+from anyols._array import Array, BlockStep, Segments
 from anyols._backends.jax.loops import block_starts
 from anyols._backends.jax.platforms import platform_of
 from anyols._backends.numpy.backend import NUMPY

@@ -11,8 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from anyols._array import Array
-from anyols._array.linalg import Linalg
+from anyols._array import Array, Linalg
 
 _PIECE_WORK = 2**15
 

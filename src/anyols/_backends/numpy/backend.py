@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._array import Array, Backend
-from anyols._array.backend import Kernel
-from anyols._array.sparse import Sparse
+from anyols._array import Array, Backend, Kernel, Sparse
 from anyols._backends.numpy.blocks import BLOCK_BYTES, ThreadedBlocks
 from anyols._backends.numpy.columns import NumPyColumns
 from anyols._backends.numpy.gram import FEW_OUTCOMES, gram_of_block
@@ -21,7 +19,7 @@ from anyols._backends.numpy.segments import NumPySegments
 from anyols._backends.numpy.sparse import CompressedRows
 from anyols._backends.numpy.tails import SciPyTails
 from anyols._backends.numpy.threads import quiet_blas, threaded_blas
-from anyols._kernels.gram import Gram
+from anyols._kernels import Gram
 
 _WIDEST = {"float": np.dtype("float64"), "int": np.dtype("int64")}
 _WIDE = 500  # from about here, factoring takes longer than a pass over 16 rows for each column and core

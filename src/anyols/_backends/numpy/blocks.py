@@ -5,9 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from anyols._array import Array, map_leaves
-from anyols._array.blocks import Blocks, BlockStep, spans
-from anyols._array.trees import add, merge_pairwise
+from anyols._array import Array, Blocks, BlockStep, add, map_leaves, merge_pairwise, spans
 from anyols._backends.numpy.threads import parallel_map
 
 T = TypeVar("T")

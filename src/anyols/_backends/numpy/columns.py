@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from anyols._array import Array
-from anyols._array.columns import Columns
+from anyols._array import Array, Columns
 
 FEW_ELEMENTS = 2**15  # they fit in a core's own cache, where layout hardly matters
 _FEW_COLUMNS = 5  # a loop along so short a row is all overhead

@@ -4,12 +4,9 @@ import math
 
 import numpy as np
 
-from anyols._array import Array, Backend, map_leaves
-from anyols._array.blocks import spans
-from anyols._array.gram import CrossProducts
+from anyols._array import Array, Backend, CrossProducts, map_leaves, spans
 from anyols._backends.numpy.columns import FEW_ELEMENTS, by_column
-from anyols._kernels import Block
-from anyols._kernels.gram import Gram
+from anyols._kernels import Block, Gram
 
 FEW_OUTCOMES = 8
 """With more, the products between outcomes, which are not wanted, would cost too much."""

@@ -5,8 +5,7 @@ import math
 import numpy as np
 from scipy.linalg import lapack
 
-from anyols._array import Array
-from anyols._array.linalg import Linalg
+from anyols._array import Array, Linalg
 
 _LARGEST = 24  # beyond this, a call to LAPACK is little beside its work
 _FEWEST = 16  # matrices, to pay for a loop over their columns

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from anyols._array import Array
-from anyols._array.blocks import BlockStep
-from anyols._array.segments import Segments
+from anyols._array import Array, BlockStep, Segments
 
 _FEW_KEYS = 2**15
 

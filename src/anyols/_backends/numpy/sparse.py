@@ -10,9 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from anyols._array import Array
-from anyols._array.segments import Segments
-from anyols._array.sparse import Sparse
+from anyols._array import Array, Segments, Sparse
 from anyols._backends.numpy.threads import parallel_map
 
 _BAND_ENTRIES = 2**16

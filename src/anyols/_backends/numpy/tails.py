@@ -4,8 +4,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from anyols._array import Array
-from anyols._array.tails import Tails
+from anyols._array import Array, Tails
 
 _OLD_SCIPY = scipy.__version__.startswith("1.16.")
 

@@ -11,11 +11,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from anyols._array import Array, Backend, map_leaves
-from anyols._array.flow import Flow
-from anyols._array.linalg import Linalg
-from anyols._array.segments import Segments
-from anyols._array.trees import flatten, unflatten
+from anyols._array import Array, Backend, Flow, Linalg, Segments, flatten, map_leaves, unflatten
 from anyols._backends.torch.precision import full_precision
 
 T = TypeVar("T")

@@ -6,9 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
-from anyols._array import Array, Backend, map_leaves
-from anyols._array.backend import Kernel
-from anyols._array.gram import CrossProducts, Shift
+from anyols._array import Array, Backend, CrossProducts, Kernel, Shift, map_leaves
 from anyols._kernels.base import Pass
 from anyols._kernels.block import Block
 from anyols._kernels.cuda import launch, sources

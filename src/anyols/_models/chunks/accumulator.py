@@ -5,11 +5,10 @@ import pathlib
 from collections.abc import Iterable
 from typing import Any
 
-from anyols._array.trees import merge_pairwise
-from anyols._backends import backend_named
-from anyols._backends.forks import lock_for
+from anyols._array import merge_pairwise
+from anyols._backends import backend_named, lock_for
 from anyols._fit import Fit
-from anyols._inputs.options import Options
+from anyols._inputs import Options
 from anyols._models.chunks import checkpoint
 from anyols._models.chunks.reading import Chunk, Piece, in_chunk, read_chunk
 from anyols._models.chunks.statistics import SufficientStatistics, statistics_of

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from anyols._array.gram import Shift
+from anyols._array import Shift
 from anyols._backends import backend_of
-from anyols._inputs.model import Layout
-from anyols._inputs.options import Options
+from anyols._inputs import Layout, Options
 from anyols._kernels import Counts
 from anyols._linalg import Factor
 from anyols._models.chunks.drafts import replace_whole

@@ -6,18 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from anyols._array.trees import merge_pairwise
+from anyols._array import merge_pairwise
 from anyols._backends import backend_named
 from anyols._fit import Fit
-from anyols._inputs.lazy import row_chunks
-from anyols._inputs.model import Data
-from anyols._inputs.options import Options
-from anyols._inputs.weights import Frequency, unwrap
+from anyols._inputs import Data, Frequency, Options, row_chunks, unwrap
 from anyols._models.chunks.reading import Chunk, Piece, in_chunk, read_chunk
 from anyols._models.chunks.streamed import ChunkSource, check_mergeable, fit_source
 from anyols._models.chunks.transfer import delivered, padded
-from anyols._vcov import Covariance
-from anyols._vcov.cluster import require_ids
+from anyols._vcov import Covariance, require_ids
 
 T = TypeVar("T")
 

@@ -4,13 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from anyols._array import Backend
-from anyols._array.trees import merge_pairwise
-from anyols._backends import backend_named
-from anyols._backends.forks import delaying_forks
+from anyols._array import Backend, merge_pairwise
+from anyols._backends import backend_named, delaying_forks
 from anyols._fit import Fit
-from anyols._inputs.arrays import check_same_place
-from anyols._inputs.options import Options, check_flag
+from anyols._inputs import Options, check_flag, check_same_place
 from anyols._models.chunks.reading import Piece, in_chunk, joined, read_chunk
 from anyols._models.chunks.streamed import ChunkSource, fit_source
 from anyols._models.chunks.transfer import delivered, in_few_shapes

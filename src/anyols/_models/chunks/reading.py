@@ -8,11 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyols._backends import backend_of
-from anyols._inputs.host import series_name
-from anyols._inputs.labels import Encoded, encode, label_sets, without_unlabelled
-from anyols._inputs.model import Layout
-from anyols._inputs.options import Options
-from anyols._inputs.problem import read_problem
+from anyols._inputs import (
+    Encoded,
+    Layout,
+    Options,
+    encode,
+    label_sets,
+    read_problem,
+    series_name,
+    without_unlabelled,
+)
 from anyols._rows import DenseRows
 
 

@@ -5,17 +5,20 @@ from typing import NamedTuple
 
 from anyols._array import Array, map_leaves
 from anyols._backends import backend_of, is_device_array
-from anyols._inputs.arrays import check_same_place, has_float64
-from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.model import Layout
-from anyols._inputs.options import Options, coefficient_names
-from anyols._inputs.weights import MOST_OBSERVATIONS, refuse_count
-from anyols._linalg import Factor
-from anyols._linalg.factor import factor_rows, merge
-from anyols._linalg.settings import METHODS
+from anyols._inputs import (
+    MOST_OBSERVATIONS,
+    Layout,
+    Options,
+    check_same_place,
+    coefficient_names,
+    has_float64,
+    raise_on_bad_value,
+    refuse_count,
+)
+from anyols._linalg import METHODS, Factor, factor_rows, merge
 from anyols._models.chunks.reading import Piece, joined
-from anyols._report.messages import raise_on_failure
-from anyols._rows.outcomes import outcomes_differ
+from anyols._report import raise_on_failure
+from anyols._rows import outcomes_differ
 from anyols._status import BAD_VALUES, Status
 
 

@@ -6,23 +6,18 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from anyols._array import Backend, compiled
-from anyols._array.trees import add
+from anyols._array import Backend, add, compiled
 from anyols._fit import Fit
-from anyols._inputs.labels import Codes, Levels, on_device
-from anyols._inputs.options import Options, coefficient_names
+from anyols._inputs import Codes, Levels, Options, coefficient_names, on_device
 from anyols._kernels import Pass
-from anyols._linalg import Factor, Settings, solve
-from anyols._linalg.same_rows import check_of, differs
-from anyols._linalg.settings import METHODS
+from anyols._linalg import METHODS, Factor, Settings, check_of, differs, solve
 from anyols._models.chunks.reading import Piece, in_chunk
 from anyols._models.chunks.statistics import SufficientStatistics, statistics_of
 from anyols._models.driver import finish, fit_rows
-from anyols._report.messages import raise_on_failure
+from anyols._report import raise_on_failure
 from anyols._rows import Rows
 from anyols._status import Status
-from anyols._vcov import Covariance
-from anyols._vcov.cluster_tables import ChunkLabels
+from anyols._vcov import ChunkLabels, Covariance
 
 T = TypeVar("T")
 

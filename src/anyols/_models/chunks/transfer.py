@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from anyols._array import Array, Backend
-from anyols._array.blocks import spans
-from anyols._inputs.sending import narrowed, needs_sending, send
+from anyols._array import Array, Backend, spans
+from anyols._inputs import narrowed, needs_sending, send
 from anyols._models.chunks.reading import Piece, in_chunk
 
 _PIECE_BYTES = 2**29  # two are on the device at once, and each must outweigh its launches

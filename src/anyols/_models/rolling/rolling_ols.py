@@ -9,15 +9,11 @@ from anyols._array import map_leaves
 from anyols._backends import backend_of
 from anyols._fit import Fit
 from anyols._inference.estimates import Estimates
-from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.labels import Codes
-from anyols._inputs.model import Data
-from anyols._inputs.options import Options, check_count
+from anyols._inputs import Codes, Data, Options, check_count, raise_on_bad_value
 from anyols._models.driver import finish
 from anyols._models.rolling import running, windows
 from anyols._models.task import Task, prepare
-from anyols._rows import DenseRows, refit
-from anyols._rows.outcomes import by_outcome
+from anyols._rows import DenseRows, by_outcome, refit
 from anyols._status import InferenceWarning, Status, warn
 from anyols._vcov import Classical, Covariance, Scores, choose_covariance
 

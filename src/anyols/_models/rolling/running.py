@@ -10,18 +10,11 @@ import itertools
 import math
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, compiled, map_leaves
-from anyols._array.blocks import spans
-from anyols._array.gram import CrossProducts, Shift
-from anyols._inputs.labels import Codes
-from anyols._kernels import Block, Counts
-from anyols._kernels.block import as_count
-from anyols._linalg import Settings, Solution
-from anyols._linalg.normal_equations import solve_gram
-from anyols._linalg.settings import tolerances
-from anyols._rows import DenseRows, partition
-from anyols._rows.groups import slot_of_each_row
-from anyols._rows.indexed import IndexedRows
+from anyols._array import Array, Backend, CrossProducts, Shift, compiled, map_leaves, spans
+from anyols._inputs import Codes
+from anyols._kernels import Block, Counts, as_count
+from anyols._linalg import Settings, Solution, solve_gram, tolerances
+from anyols._rows import DenseRows, IndexedRows, partition, slot_of_each_row
 
 
 class _Tiles(NamedTuple):

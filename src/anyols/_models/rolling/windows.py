@@ -11,12 +11,10 @@ import numpy as np
 
 from anyols._array import Array, Backend, compiled, map_leaves
 from anyols._inference.estimates import Estimates
-from anyols._inputs.labels import Codes, look_up
-from anyols._linalg import Factor, Settings, Solution
-from anyols._linalg.factor import row_factors, stack, triangular
+from anyols._inputs import Codes, look_up
+from anyols._linalg import Factor, Settings, Solution, row_factors, stack, triangular
 from anyols._models.driver import fit_rows
-from anyols._rows import DenseRows, Rows, at_positions
-from anyols._rows.indexed import IndexedRows
+from anyols._rows import DenseRows, IndexedRows, Rows, at_positions
 from anyols._vcov import Covariance, Scores, Vcov
 
 

@@ -10,21 +10,28 @@ from anyols._array import Array
 from anyols._backends import backend_of
 from anyols._inference.estimates import Estimates
 from anyols._inference.sandwich import with_status
-from anyols._inputs.alignment import check_indexes
-from anyols._inputs.arrays import as_array, beside, check_whole, result_type, storage_eps
-from anyols._inputs.bad_values import raise_on_bad_value
-from anyols._inputs.host import column_labels, whole
-from anyols._inputs.model import Data
-from anyols._inputs.options import Options, check_flag
-from anyols._inputs.weights import unwrap
+from anyols._inputs import (
+    Data,
+    Options,
+    as_array,
+    beside,
+    check_flag,
+    check_indexes,
+    check_whole,
+    column_labels,
+    raise_on_bad_value,
+    result_type,
+    storage_eps,
+    unwrap,
+    whole,
+)
 from anyols._linalg import Settings
 from anyols._models.driver import estimate
 from anyols._models.scan import partialling
 from anyols._models.scan.result import ColumnTests, Scan
 from anyols._models.task import Task, prepare
-from anyols._report.messages import raise_on_failure, report
-from anyols._rows import DenseRows, at_positions, refit
-from anyols._rows.outcomes import by_outcome
+from anyols._report import raise_on_failure, report
+from anyols._rows import DenseRows, at_positions, by_outcome, refit
 from anyols._status import BAD_VALUES, FAILED, NO_COVARIANCE, InferenceWarning, RankWarning, Status, warn
 from anyols._vcov import Classical, Covariance, Scores, choose_covariance
 

@@ -4,13 +4,10 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from anyols._array import Array, Backend, compiled, map_leaves, pytree, static
-from anyols._array.masks import flag, nonnegative, positive
+from anyols._array import Array, Backend, compiled, flag, map_leaves, nonnegative, positive, pytree, static
 from anyols._inference.estimates import Estimates
-from anyols._kernels import Block, Pass
-from anyols._kernels.gram import ColumnProducts
-from anyols._linalg import Settings
-from anyols._linalg.settings import OFFSET_FLOOR, ROUNDING_UNITS, tolerances
+from anyols._kernels import Block, ColumnProducts, Pass
+from anyols._linalg import OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
 from anyols._models.scan.result import ColumnTests
 from anyols._rows import DenseRows
 from anyols._status import Status
