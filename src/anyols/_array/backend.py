@@ -39,17 +39,13 @@ class Backend(Arrays):
 
     def __init__(self, xp: Any) -> None:
         super().__init__(xp)
+        self.ops = self  # so that it can be the first argument of a `compiled` function
         self.flow = self.flow_type(self)
         self.blocks = self.blocks_type(self)
         self.columns = self.columns_type(self)
         self.linalg = self.linalg_type(self)
         self.segments = self.segments_type(self, self.flow, self.blocks)
         self.tails = self.tails_type(self, self.flow)
-
-    @property
-    def ops(self) -> "Backend":
-        """Itself, so that it can be the first argument of a `compiled` function."""
-        return self
 
     def kernel(self, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
         """The kernel for this kind of pass over these arrays, working in `dtype`, if there is one."""

@@ -20,17 +20,21 @@ class GramSolution(NamedTuple):
 
 class Linalg(Part):
     def solve(self, gram: CrossProducts, shift: Shift | None) -> GramSolution:
-        """The normal equations by Cholesky. With a `shift`, the design is [1, X - shift]."""
+        """The normal equations by Cholesky, for sums of squares that are far from underflow and overflow.
+
+        With a `shift`, the design is [1, X - shift].
+        """
         # AᵀA = RᵀR, so Qᵀy = R⁻ᵀAᵀy, β = R⁻¹Qᵀy, and the residual sum of squares is yᵀy - |Qᵀy|².
         r_inverse, condition = self.factor(gram.xx)
         qty = gram.yx @ r_inverse
         beta = qty @ r_inverse.mT
         squares = self.xp.linalg.diagonal(gram.xx)[..., None, :]
+        directions = self.unshift_inverse(r_inverse, None if shift is None else shift.x)
         return GramSolution(
             r_inverse=r_inverse,
             beta=beta,
             coef=self.unshift(beta, shift),
-            unit_stderr=self.unit_stderr(r_inverse, None if shift is None else shift.x),
+            unit_stderr=self.xp.sqrt(self.dot(directions, directions)),
             rss=gram.yy - self.dot(qty, qty),
             condition=condition,
             cancelled=gram.yy + self.dot(beta * squares, beta),

@@ -15,7 +15,9 @@ def coef(fit: Estimates) -> Array:
 def stderr(fit: Estimates) -> Array:
     if fit.vcov.meat is None:
         return fit.nan_where(fit.aliased, fit.times_noise(fit.solution.unit_stderr, 1))
-    return fit.nan_where(fit.aliased, sandwich.standard_errors(fit, fit.coef_directions))
+    return fit.nan_where(
+        fit.aliased, sandwich.standard_errors(fit, fit.coef_directions, fit.solution.unit_stderr)
+    )
 
 
 def tvalues(fit: Estimates) -> Array:

@@ -8,10 +8,10 @@ from anyols._linalg import tolerances
 from anyols._status import FAILED, NO_COVARIANCE, Status
 
 
-def standard_errors(fit: Estimates, directions: Array) -> Array:
-    """For `(..., r, q)` directions. NaN where the estimator has no variance for one."""
+def standard_errors(fit: Estimates, directions: Array, lengths: Array | None = None) -> Array:
+    """For `(..., r, q)` directions, whose `lengths` may be known. NaN where the estimator gives no variance."""
     ops, xp, meat = fit.ops, fit.ops.xp, fit.vcov.meat
-    lengths = ops.linalg.norm(directions)
+    lengths = ops.linalg.norm(directions) if lengths is None else lengths
     if meat is None:
         return fit.times_noise(lengths, 1)
     unit = directions / positive(ops, lengths)[..., None]
@@ -93,7 +93,9 @@ def _floor_and_status(fit: Estimates) -> tuple[Array, Array]:
     ops, xp = fit.ops, fit.ops.xp
     fit = Estimates(fit.solution, replace(fit.vcov, floor=rounding_floor(fit)))
     ordinary = ~fit.has(FAILED | NO_COVARIANCE | Status.NO_DEGREES_OF_FREEDOM)
-    no_error = ordinary & xp.any(xp.isnan(standard_errors(fit, fit.coef_directions)), axis=-1)
+    no_error = ordinary & xp.any(
+        xp.isnan(standard_errors(fit, fit.coef_directions, fit.solution.unit_stderr)), axis=-1
+    )
     no_test = ordinary & ~fit.untestable & (slope_count(fit) > 0) & xp.isnan(fvalue(fit))
     status = flag(ops, no_error, Status.UNDEFINED_ERROR) | flag(ops, no_test, Status.UNDEFINED_F)
     if fit.vcov.status is not None:

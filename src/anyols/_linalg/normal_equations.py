@@ -51,11 +51,14 @@ def solve_gram(
 
     # A column that is in range, and far above its own rounding, needs no closer look.
     diagonal = xp.linalg.diagonal(gram.xx)
-    squares = xp.concat([diagonal[..., 1:], gram.yy], axis=-1)
-    rounding = max(2 * ROUNDING_UNITS * max(*settings.x_eps, settings.y_eps), OFFSET_FLOOR)
-    floor = xp.concat(shift, axis=-1) ** 2 * (diagonal[..., :1] * (rounding**2 / tol.cancellation))
+    squares, rounding = (
+        xp.concat([diagonal, gram.yy], axis=-1),
+        2 * ROUNDING_UNITS * max(*settings.x_eps, settings.y_eps),
+    )
+    offsets = xp.concat([ops.full((*diagonal.shape[:-1], 1), 0, diagonal), *shift], axis=-1)
+    floor = offsets * offsets * (diagonal[..., :1] * (max(rounding, OFFSET_FLOOR) ** 2 / tol.cancellation))
     if error_bounds is not None:
-        floor = floor + (2 * xp.concat(error_bounds, axis=-1)) ** 2 / tol.cancellation
+        floor = floor + (2 * xp.concat([offsets[..., :1], *error_bounds], axis=-1)) ** 2 / tol.cancellation
     trusted = (
         xp.all((squares > floor + tol.tiny) & (squares < tol.huge), axis=-1)
         & (small.condition < most_condition)

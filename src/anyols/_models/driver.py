@@ -22,8 +22,8 @@ def fit_arrays(
 ) -> Fit:
     """The fit of data in memory, on its own device or on that of `target`."""
     with backend_of(data.X).scope(data.X):
-        task = prepare(data, covariance, options, target)
-        task, rows = task._replace(model=task.model._replace(drop_singletons=drop_singletons)), task.rows
+        task = prepare(data, covariance, options, target, drop_singletons)
+        rows = task.rows
         with contextlib.nullcontext() if rows.X is data.X else rows.ops.scope(rows.X):
             return finish(estimate(task), task.model, rows)
 

@@ -41,7 +41,13 @@ class Task(NamedTuple):
     effects: list[Codes]
 
 
-def prepare(data: Data, covariance: Covariance, options: Options, target: Backend | None = None) -> Task:
+def prepare(
+    data: Data,
+    covariance: Covariance,
+    options: Options,
+    target: Backend | None = None,
+    drop_singletons: bool = True,
+) -> Task:
     X, y, weights, by, absorb = data
     sets = {} if absorb is None else label_sets(absorb, "absorb")
     rows, layout = read_problem(X, y, weights, options, covariance.columns() | {"by": by} | sets)
@@ -55,7 +61,9 @@ def prepare(data: Data, covariance: Covariance, options: Options, target: Backen
         if by is not None:
             raise ValueError("absorb is not supported with by. Fit each group on its own.")
         check_absorbable(rows, covariance)
-        model = model._replace(names=names[1:], effect_names=_effect_names(absorb, sets))
+        model = model._replace(
+            names=names[1:], effect_names=_effect_names(absorb, sets), drop_singletons=drop_singletons
+        )
     if by is not None or sets:
         rows = rows.gathered("absorb" if sets else "by")
     rows, labels = covariance.bind(rows)

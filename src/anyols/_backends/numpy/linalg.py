@@ -16,7 +16,10 @@ class NumPyLinalg(Linalg):
         return np.vecdot(a, b)
 
     def factor(self, gram: Array) -> tuple[Array, Array]:
-        return _factor(gram) if gram.ndim > 2 and _suits(gram) else super().factor(gram)
+        if gram.ndim > 2:
+            return _factor(gram) if _suits(gram) else super().factor(gram)
+        r_inverse = self.inverse_cholesky(gram)  # rounding in Cholesky does not depend on the scaling
+        return r_inverse, self.condition(r_inverse * np.sqrt(gram.diagonal())[:, None])
 
     def invert_triangle(self, upper: Array) -> Array:
         return _invert_triangle(upper) if _suits(upper) else super().invert_triangle(upper)
@@ -75,7 +78,7 @@ def _inverse_cholesky(gram: Array) -> Array:
 
 def _factor(gram: Array) -> tuple[Array, Array]:
     stacked = _batch_last(gram)
-    columns = _inverse_cholesky(stacked)  # rounding in Cholesky does not depend on the scaling
+    columns = _inverse_cholesky(stacked)
     unit = columns * np.sqrt(np.einsum("iib->ib", stacked))
     inverse = np.einsum("lib,ljb->ijb", unit, unit)
     condition = np.sqrt(np.einsum("ijb,ijb->ib", inverse, inverse).max(axis=0))
