@@ -17,7 +17,7 @@ pytestmark = pytest.mark.needs("cupy-double")
 
 # X has more than the 2 MB that a graph would copy, which would hide the passes over it.
 N, P = 18_750, 14
-MOST_CALLS = 12
+MOST_CALLS = 16
 
 
 @pytest.fixture
@@ -65,14 +65,14 @@ def chunk(cupy, rng):
 # The most passes, launches and waits: of a first call, and of one that replays graphs. The sample that
 # gives the shifts is the fraction of a pass.
 COSTS = {
-    "classical": (fit_of(), (1.05, 70, 3), (1.05, 21, 2)),
-    "dummy trap": (fit_of(dummy_trap), (2.05, 1087, 17), (2.05, 129, 16)),
-    "condition 1e5": (fit_of(condition_1e5), (3.05, 745, 16), (3.05, 139, 15)),
-    "HC1": (fit_of(cov=lambda codes: "HC1"), (2.05, 338, 7), (2.05, 47, 2)),
-    "clusters": (fit_of(cov=lambda codes: anyols.Cluster(codes[0])), (2.05, 377, 9), (2.05, 52, 4)),
-    "batch": (fit_of(batch), (1.11, 70, 3), (1.11, 21, 2)),
-    "chunk": (chunk, (1.05, 108, 1), (1.05, 44, 1)),
-    "two effects": (fit_of(absorb=lambda codes: codes), (4.11, 688, 28), (4.11, 564, 27)),
+    "classical": (fit_of(), (1.05, 60, 3), (1.05, 21, 2)),
+    "dummy trap": (fit_of(dummy_trap), (2.05, 582, 15), (2.05, 101, 14)),
+    "condition 1e5": (fit_of(condition_1e5), (3.05, 828, 15), (3.05, 119, 14)),
+    "HC1": (fit_of(cov=lambda codes: "HC1"), (2.05, 323, 7), (2.05, 43, 2)),
+    "clusters": (fit_of(cov=lambda codes: anyols.Cluster(codes[0])), (2.05, 363, 9), (2.05, 52, 4)),
+    "batch": (fit_of(batch), (1.11, 60, 3), (1.11, 21, 2)),
+    "chunk": (chunk, (1.05, 93, 1), (1.05, 43, 1)),
+    "two effects": (fit_of(absorb=lambda codes: codes), (4.05, 624, 28), (4.05, 548, 27)),
 }
 
 

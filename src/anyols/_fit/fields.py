@@ -1,6 +1,5 @@
 """Fields of a fit, derived on first use and put into the shape and type of its results."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +8,8 @@ from anyols._inference.estimates import Estimates
 
 
 @compiled
-def _evaluate(
-    fit: Estimates, *, formula: Callable[[Estimates], Array], axes: int, outcome_axis: bool, result_type: str
-) -> Array:
-    values = formula(fit)
+def _evaluate(fit: Estimates, *, field: "Field", outcome_axis: bool, result_type: str) -> Array:
+    values, axes = field.formula(fit), field.axes
     shape = (*fit.solution.status.shape, *values.shape[values.ndim - axes :])
     if values.shape != shape:
         values = fit.ops.xp.broadcast_to(values, shape)
@@ -32,7 +29,7 @@ class Field:
     """A field that is derived on first use. `axes` counts those after the batch and outcome axes."""
 
     def __init__(self, formula: Callable[[Estimates], Array], axes: int, doc: str) -> None:
-        self._formula, self._axes, self.__doc__ = formula, axes, doc
+        self.formula, self.axes, self.__doc__ = formula, axes, doc
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -41,10 +38,12 @@ class Field:
         if fit is None:
             return self
         estimates, model = fit._estimates, fit._model
-        shape_and_type = {"outcome_axis": model.outcome_axis, "result_type": model.result_type}
-        evaluate = functools.partial(_evaluate, formula=self._formula, axes=self._axes, **shape_and_type)
         ops = estimates.ops
-        with fit._scope():
+
+        def evaluate(part: Estimates) -> Array:
+            return _evaluate(part, field=self, outcome_axis=model.outcome_axis, result_type=model.result_type)
+
+        with ops.scope(estimates.solution.coef):
             values = ops.freeze(estimates.in_parts(evaluate))
         # A value kept from a time when derivatives were off would later stop them in silence.
         if not (ops.is_traced(values) or estimates.tracked):

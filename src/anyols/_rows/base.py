@@ -89,9 +89,9 @@ class Rows(abc.ABC):
 
     def reduce(self, job: Pass, labels: Array | None = None) -> Any:
         """The result of a pass over all the rows."""
-        ops, halo = self.ops, job.halo
+        ops, stored, halo = self.ops, self.stored, job.halo
         # Most data is complete, and a missing value spoils the sums. So blocks are screened once one has.
-        hopeful = job.shows_nan and self.stored.drop_missing and not self.stored.tracked
+        hopeful = job.shows_nan and stored.drop_missing and not stored.tracked
         unscreened = [self.changed(drop_missing=False)] if hopeful else []
 
         def on(rows: Rows, start: Any, size: int) -> Any:
@@ -107,7 +107,7 @@ class Rows(abc.ABC):
                 unscreened.clear()
             return on(self, start, size)
 
-        n, least = self.length - 2 * halo, 2 * halo + 2 * self.stored.X.shape[-1] * job.square
+        n, least = self.length - 2 * halo, 2 * halo + 2 * stored.X.shape[-1] * job.square
         size = self._block_rows(n, job.outputs, least, self.kernel_bytes(job.kind))
         return ops.blocks.reduce(step, job.merger(ops), n, size)
 
