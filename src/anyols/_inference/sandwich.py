@@ -9,7 +9,7 @@ from anyols._status import FAILED, NO_COVARIANCE, Status
 
 
 def standard_errors(fit: Estimates, directions: Array, lengths: Array | None = None) -> Array:
-    """For `(..., r, q)` directions, whose `lengths` may be known. NaN where the estimator gives no variance."""
+    """For `(..., r, q)` directions, whose `lengths` may be known. NaN where there is no variance."""
     ops, xp, meat = fit.ops, fit.ops.xp, fit.vcov.meat
     lengths = ops.linalg.norm(directions) if lengths is None else lengths
     if meat is None:

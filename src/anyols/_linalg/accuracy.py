@@ -58,7 +58,7 @@ def lost_by_subtraction(ops: Backend, iterate: Iterate) -> Array:
 
 
 def _tolerable_step(ops: Backend, iterate: Iterate, problem: Problem) -> Array:
-    """For each outcome, the largest last step whose rounding is likely to leave every coefficient on target."""
+    """For each outcome, the largest last step whose rounding should leave all coefficients on target."""
     xp, norm, tol = ops.xp, ops.linalg.norm, tolerances(ops, iterate.beta.dtype)
     beta, shift, lengths = iterate.beta, problem.shift, problem.x.shifted
     r_inverse = xp.where(iterate.kept[..., None, :], iterate.r_inverse, 0.0)
