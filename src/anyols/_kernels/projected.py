@@ -29,6 +29,11 @@ class LinearMap:
         design = block.shifted(ops, self.shift)
         return design.combine(self.r_inverse.mT, self.intercept), self.residuals(design)
 
+    def scores(self, ops: Backend, block: Block) -> Array:
+        """`(..., k, q, rows)`: the design in the new basis, times each outcome's weighted residuals."""
+        design, residuals = self.apply(ops, block)
+        return row_scores(design, block.weighted(residuals))
+
 
 @pytree
 class ProjectedGram(Pass):

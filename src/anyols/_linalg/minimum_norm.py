@@ -84,18 +84,18 @@ def _transposed(rows: DenseRows) -> DenseRows:
 def _read_off(rows: DenseRows, solution: Solution, *, rule: _Rule) -> tuple[Answer, Array, Array]:
     """The solver's answer; whether singular values must judge it; and whether its triangle is too rough."""
     ops, xp, tol, (m, n) = rows.ops, rows.ops.xp, tolerances(rows.ops, rows.dtype), rows.X.shape[-2:]
-    r_inverse, triangle = solution.kept_r_inverse[..., 0, :, :], solution.r_factor[..., 0, :, :]
+    triangle = solution.r_factor[..., 0, :, :]
     x, rss, rank = solution.coef, solution.residual_norm**2, ops.cast(solution.rank[..., 0], xp.int32)
     status = solution.status[..., 0] & int(FAILED & ~Status.ILL_CONDITIONED)
     if _is_wide(rows):
         b = ops.cast(rows.y[..., :, :], rows.dtype).mT
-        x = _seminormal(_transposed(rows), r_inverse, b)
+        x = _seminormal(_transposed(rows), solution.kept_r_inverse[..., 0, :, :], b)
         rss = xp.zeros_like(x[..., 0])
         status = status | flag(ops, ~xp.all(all_finite(ops, b), axis=-1), Status.NOT_FINITE)
     s = xp.linalg.svdvals(xp.where(xp.isfinite(triangle), triangle, 0.0)) + 0 * triangle[..., 0, :1]
 
     # These norms bound the condition numbers from above: with the columns' units, and without.
-    lengths, inverse_norms = ops.linalg.norm(triangle.mT), ops.linalg.norm(r_inverse)
+    lengths, inverse_norms = ops.linalg.norm(triangle.mT), solution.unit_stderr[..., 0, :]
     condition = ops.linalg.norm(inverse_norms * lengths)
     if rule.stored_eps is None:
         clear = 2 * rule.cutoff * s[..., 0] * ops.linalg.norm(inverse_norms) < 1
@@ -105,10 +105,10 @@ def _read_off(rows: DenseRows, solution: Solution, *, rule: _Rule) -> tuple[Answ
     rank = xp.where(condition * tol.eps < MOST_CONTRACTION, rank, 0)
     clear = clear & (rank == min(m, n))
     if _is_wide(rows):  # its formula squares the condition number
-        clear, scale = (
-            clear & (ops.linalg.condition(r_inverse * lengths[..., None]) < tol.most_condition),
-            xp.ones_like(x[..., 0, :]),
+        clear = clear & (
+            ops.linalg.condition(solution.r_inverse[..., 0, :, :] * lengths[..., None]) < tol.most_condition
         )
+        scale = xp.ones_like(x[..., 0, :])
     else:
         scale = positive(ops, lengths)
 

@@ -8,7 +8,7 @@ from typing import Any
 from anyols._array import Array, Backend, compiled, flag, pytree, static
 from anyols._backends import backend_of
 from anyols._inputs import Codes, Encoded, Times, on_device
-from anyols._kernels import Block, LinearMap, Pass, row_scores
+from anyols._kernels import Block, LinearMap, Pass
 from anyols._rows import DenseRows, IndexedRows, Rows, sort_by, take_last
 from anyols._status import Status
 from anyols._vcov.bartlett import bartlett, check_lags, most_lags, window_span, with_halo
@@ -139,9 +139,8 @@ class _BartlettSum(Pass):
     reach: int = static()
 
     def on_block(self, ops: Backend, block: Block) -> Array:
-        design, residuals = self.map.apply(ops, block)
-        gaps = ops.slice_rows(self.gaps, block.start, design.shape[-1], -1)
-        return bartlett(ops, row_scores(design, block.weighted(residuals)), gaps, self.span, self.reach)
+        gaps = ops.slice_rows(self.gaps, block.start, block.X.shape[-2], -1)
+        return bartlett(ops, self.map.scores(ops, block), gaps, self.span, self.reach)
 
     @property
     def halo(self) -> int:
