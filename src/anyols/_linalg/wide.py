@@ -10,8 +10,6 @@ from anyols._linalg.solution import Solution
 from anyols._rows import DenseRows, Rows
 from anyols._status import ZERO_COLUMN, Status
 
-# The leading columns that are tried, for each row. Among them, half may be aliased.
-_TRIED = 2
 _FEWEST_SPARED = 64  # for fewer columns, this saves less than it costs
 
 
@@ -20,20 +18,27 @@ def solve_wide(
 ) -> Solution | None:
     """The solution from the leading columns alone, or None if they do not span the rows."""
     n, p = rows.length, rows.stored.X.shape[-1]
-    head = _TRIED * n
-    if p < head + _FEWEST_SPARED or rows.batch or rows.stored.traced or not rows.on_one_device:
+    if (
+        p < n + _FEWEST_SPARED
+        or rows.batch
+        or rows.stored.traced
+        or not rows.on_one_device
+        or rows.error_bounds
+    ):
         return None
     ops, xp, block = rows.ops, rows.ops.xp, rows.block(0, n)
-    if rows.error_bounds is not None or ops.is_traced(block.X):
+    if ops.is_traced(block.X):
         return None
-    eps = settings.x_eps[:head]
-    leading = DenseRows(block.X[:, :head], block.y, block.weights, rows.dtype, frequency=block.frequency)
-    solution = solve(leading, settings._replace(x_eps=eps))
     used = n if block.weights is None else xp.count_nonzero(block.weights)
-    rest = ops.columns.centre(block.X[:, head:], ops.full((p - head,), 0, solution.beta), block.weights)
-    if ops.may_hold(solution.rank != used) or ops.may_hold(~xp.isfinite(ops.linalg.norm(rest))):
-        return None
-    return _with_rest(solution, replace(block, X=leading.X), rest, eps=max(settings.x_eps))
+    for head in (n + n // 8 + 1, 2 * n):  # with room for a few aliased columns among them, and then for many
+        if p < head + _FEWEST_SPARED:
+            break
+        leading = DenseRows(block.X[:, :head], block.y, block.weights, rows.dtype, frequency=block.frequency)
+        solution = solve(leading, settings._replace(x_eps=settings.x_eps[:head]))
+        rest = ops.columns.centre(block.X[:, head:], ops.full((p - head,), 0, solution.beta), block.weights)
+        if not ops.may_hold((solution.rank != used) | ~xp.all(xp.isfinite(rest))):
+            return _with_rest(solution, replace(block, X=leading.X), rest, eps=max(settings.x_eps))
+    return None
 
 
 @compiled
@@ -47,9 +52,12 @@ def _with_rest(solution: Solution, block: Block, rest: Array, *, eps: float) -> 
     shift = mean if solution.intercept else xp.zeros_like(mean)
 
     mapping = solution.linear_map(xp.ones_like(solution.y_shift))
-    slopes = mapping.r_inverse @ (block.weighted(mapping.apply(ops, block)[0]) @ (rest - shift[:, None]).mT)
+    design = block.shifted(ops, mapping.shift).combine(
+        ops.eye(solution.beta.shape[-1], rest), solution.intercept
+    )
+    slopes = mapping.r_inverse @ (mapping.r_inverse.mT @ block.weighted(design)) @ (rest - shift[:, None]).mT
     # As for any aliased column, the null vector is scaled by the most that rounding could leave of it.
-    terms = xp.hypot(raw, norm(slopes.mT * norm(solution.r_factor[0, ...].mT)))
+    terms = raw + norm(block.root_weighted(ops, design)) @ xp.abs(slopes)
     scale = 1 / positive(ops, max(ROUNDING_UNITS * eps, tolerances(ops, raw.dtype).pivot) * terms)
     r_inverse = ops.linalg.bordered(solution.r_inverse[0, ...], -slopes * scale, scale)
 
