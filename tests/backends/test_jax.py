@@ -11,7 +11,7 @@ from oracles import assert_close, assert_same_fit, regression
 
 import anyols
 from anyols import Status
-from anyols._array.gram import Shift
+from anyols._array import Shift
 from anyols._kernels import Block
 from anyols._kernels.gram import ColumnProducts, Gram
 from anyols._kernels.projected import LinearMap, ScoreSums

@@ -8,8 +8,7 @@ from libraries import host
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anyols
-from anyols._array import Backend, map_leaves
-from anyols._array.gram import Shift
+from anyols._array import Backend, Shift, map_leaves
 from anyols._backends import dispatch
 from anyols._backends.numpy.backend import NUMPY
 from anyols._kernels import Block

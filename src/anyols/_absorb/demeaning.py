@@ -32,29 +32,25 @@ class Demeaning:
 
     def project(self, weights: Array | None) -> tuple[DemeanedRows, Array]:
         """The projected rows, and the largest error left in a column. `weights` are None if all are equal."""
-        ops, xp = self.rows.ops, self.rows.ops.xp
+        ops, xp, flow = self.rows.ops, self.rows.ops.xp, self.rows.ops.flow
         if self.rows.dtype == xp.float32:
-            solved = ops.flow.repeat(
-                _SINGLE_CORRECTIONS, lambda _, old: self._unbiased(old), self._iterated()
-            )
+            solved = flow.repeat(_SINGLE_CORRECTIONS, self._unbiased, self._iterated())
         elif weights is None or len(self.effects) == 1:
             solved = self._iterated()
         elif uneven.is_small(self.effects, self.rows.length):
-            needed = uneven.need_factoring(ops, weights)
-            solved = ops.flow.when(
-                needed, lambda: self._factored(weights), ops.flow.when(~needed, self._iterated, self._zero())
-            )
+            needed = uneven.ratio_exceeds(ops, weights, uneven.NEEDS_FACTORING)
+            solved = flow.when(~needed, self._iterated, self._zero())
+            solved = flow.when(needed, lambda: self._factored(weights), solved)
         else:
             first = self._iterated()
-            solved = ops.flow.when(
-                uneven.need_turns(ops, weights), lambda: self._in_turns(first, weights), first
-            )
+            needed = uneven.ratio_exceeds(ops, weights, uneven.NEEDS_TURNS)
+            solved = flow.when(needed, lambda: self._in_turns(first, weights), first)
         return self._less(solved), xp.max(xp.where(xp.isnan(solved.error), 0.0, solved.error), keepdims=True)
 
     def _iterated(self) -> _Solved:
         return self._solve(self.rows, self.shift, self.links)[0]
 
-    def _unbiased(self, old: _Solved) -> _Solved:
+    def _unbiased(self, _turn: Any, old: _Solved) -> _Solved:
         new, moved = self._corrected(old, self.links)
         return new._replace(error=self.rows.ops.xp.maximum(new.error, moved / projection.MARGIN))
 
@@ -96,10 +92,9 @@ class Demeaning:
         return _Solved(tables, self.rows.ops.xp.zeros_like(scale))
 
     def _less(self, solved: _Solved) -> DemeanedRows:
-        tables = (
-            EffectTable(effect.ids, x, y) for effect, (x, y) in zip(self.effects, solved.tables, strict=True)
-        )
-        return DemeanedRows(self.rows, self.shift, tuple(tables))
+        pairs = zip(self.effects, solved.tables, strict=True)
+        tables = tuple(EffectTable(effect.ids, x, y) for effect, (x, y) in pairs)
+        return DemeanedRows(self.rows, self.shift, tables)
 
 
 def _shifted_columns(ops: Backend, block: Block, shift: Shift) -> Array:

@@ -30,9 +30,8 @@ def no_derivative(rows: Rows, results: Any) -> Any:
 
 def solve_within(within: Within, settings: Settings) -> Solution:
     rows, eps = within.rows, within.rows.stored.eps
-    settings = settings._replace(
-        intercept=False, x_eps=(eps,), y_eps=eps
-    )  # the rows have bounds of their own
+    # The rows have error bounds of their own.
+    settings = settings._replace(intercept=False, x_eps=(eps,), y_eps=eps)
     if rows.stored.X.shape[-1]:
         return _with_effects(solve(rows, settings), within)
     return _with_effects(_without_columns(solve(_with_zero_column(rows), settings)), within)
@@ -45,10 +44,9 @@ def _with_zero_column(rows: DemeanedRows) -> DemeanedRows:
         return rows.ops.full((*shape, 1), 0, rows.shift.y)
 
     effects = tuple(effect._replace(x=zeros(effect.x.shape[0])) for effect in rows.effects)
-    bounds = rows.bounds and (zeros(), rows.bounds[1])
-    return DemeanedRows(
-        rows.inner.changed(X=zeros(rows.length)), rows.shift._replace(x=zeros()), effects, bounds
-    )
+    bounds = rows.error_bounds and (zeros(), rows.error_bounds[1])
+    inner = rows.inner.changed(X=zeros(rows.length))
+    return DemeanedRows(inner, rows.shift._replace(x=zeros()), effects, bounds)
 
 
 def _without_columns(solution: Solution) -> Solution:
@@ -66,19 +64,17 @@ def _with_effects(solution: Solution, within: Within) -> Solution:
     rank = solution.rank + ops.cast(within.parameters.total, solution.rank.dtype)
     # A fit with no degrees of freedom is perfect, and only the first is worth saying.
     saturated = (solution.nobs <= rank) & ~any_flag(ops, status, FAILED)
-    status = xp.where(
-        saturated, status & ~int(Status.PERFECT_FIT) | int(Status.NO_DEGREES_OF_FREEDOM), status
-    )
+    if_saturated = status & ~int(Status.PERFECT_FIT) | int(Status.NO_DEGREES_OF_FREEDOM)
+    status = xp.where(saturated, if_saturated, status)
     solution = solution.blank_where(any_flag(ops, within.status, FAILED))
 
     relation = _relation(rows, solution)
     values = (effect.y.mT - solution.beta @ effect.x.mT for effect in rows.effects)
+    effects = (xp.where(present, own, math.nan) for present, own in zip(within.present, values, strict=True))
     absorbed = Absorbed(
         x_origin=rows.shift.x[None, :],
         y_origin=rows.shift.y,
-        effects=tuple(
-            xp.where(present, own, math.nan) for present, own in zip(within.present, values, strict=True)
-        ),
+        effects=tuple(effects),
         components=map_leaves(lambda labels: labels[None, :], within.components),
         y_norm=within.y_norm,
         singletons=within.singletons[None],

@@ -30,7 +30,7 @@ class Links(NamedTuple):
             return ops.sparse(a.ids, b.ids, weights, (a.count, b.count))
 
         pairs = list(itertools.combinations(order, 2))
-        totals = [level_sums(ops, effect, weights) for effect in effects]
+        totals = [ops.segments.bincount(effect.ids, weights, effect.count) for effect in effects]
         return cls(totals, dict(zip(pairs, ops.blocks.together(shared, pairs), strict=True)), order)
 
     def times(self, values: Sequence[Array]) -> list[Array]:
@@ -42,16 +42,9 @@ class Links(NamedTuple):
         return products
 
     def components(self, ops: Backend) -> Components:
-        found = zip(
-            self.pairs,
-            ops.blocks.together(lambda matrix: matrix.components(), list(self.pairs.values())),
-            strict=True,
-        )
+        labels = ops.blocks.together(lambda matrix: matrix.components(), list(self.pairs.values()))
+        found = zip(self.pairs, labels, strict=True)
         return {(min(i, j), max(i, j)): (a, b) if i < j else (b, a) for (i, j), (a, b) in found}
-
-
-def level_sums(ops: Backend, effect: Codes, values: Array) -> Array:
-    return ops.segments.sum_at(effect.ids, values[None, :], effect.count)[0, :]
 
 
 def is_nested(ops: Backend, effect: Codes, clusters: Codes, used: Array) -> Array:
@@ -73,7 +66,6 @@ def pairwise_rank(
     rank = 1 + sum(xp.where(own, xp.sum(levels) - 1, 0) for own, levels in zip(counted, marks, strict=True))
     for (i, j), (_, labels) in components.items():
         none = ops.full((marks[i].shape[0] + marks[j].shape[0],), 0, marks[j])
-        rank = rank - xp.where(
-            counted[i] & counted[j], xp.sum(ops.segments.max_at(none, labels, marks[j])) - 1, 0
-        )
+        count = xp.sum(ops.segments.max_at(none, labels, marks[j]))
+        rank = rank - xp.where(counted[i] & counted[j], count - 1, 0)
     return rank

@@ -63,9 +63,8 @@ class _Schur:
         return first
 
     def back(self, values: Array) -> Array:
-        return self.ops.xp.concat(
-            [self.links.pairs[self.first, j].transposed_times(values) for j in self.spans]
-        )
+        parts = [self.links.pairs[self.first, j].transposed_times(values) for j in self.spans]
+        return self.ops.xp.concat(parts)
 
     def times(self, vectors: Array) -> Array:
         parts = {j: vectors[span, :] for j, span in self.spans.items()}
@@ -81,10 +80,9 @@ class _Schur:
         ops, xp, parts = self.ops, self.ops.xp, []
         for j in self.spans:
             rows, columns, values = self.links.pairs[self.first, j].triplets
-            whole, total = positive(ops, xp.take(self.links.totals[self.first], rows)), self.links.totals[j]
-            diagonal = ops.segments.sum_at(columns, (values * (1 - values / whole))[None, :], total.shape[0])[
-                0, :
-            ]
+            whole = positive(ops, xp.take(self.links.totals[self.first], rows))
+            total = self.links.totals[j]
+            diagonal = ops.segments.bincount(columns, values * (1 - values / whole), total.shape[0])
             real = diagonal > total * tolerances(ops, total.dtype).pivot
             parts.append(xp.where(real, 1 / positive(ops, diagonal), 0.0))
         return xp.concat(parts)[:, None]
@@ -121,14 +119,14 @@ def solve_effects(
 
     def with_coarse_levels() -> _State:
         coarse = _coarse_solve(schur, inverse[:, 0] > 0)
-        return _conjugate_gradients(schur, lambda r: r * inverse + coarse(r), *solved[:2], MOST_ITERATIONS)
+        return _conjugate_gradients(
+            schur, lambda r: r * inverse + coarse(r), solved.solution, solved.residual, MOST_ITERATIONS
+        )
 
-    solution, *_, error, _ = (
-        solved if single else ops.flow.when(xp.any(solved.error > target), with_coarse_levels, solved)
-    )
-    effects = {j: solution[span, :] for j, span in schur.spans.items()}
-    effects[schur.first] = schur.means(first - schur.forward(solution))
-    return [effects[j] for j in range(len(sums))], error
+    final = solved if single else ops.flow.when(xp.any(solved.error > target), with_coarse_levels, solved)
+    effects = {j: final.solution[span, :] for j, span in schur.spans.items()}
+    effects[schur.first] = schur.means(first - schur.forward(final.solution))
+    return [effects[j] for j in range(len(sums))], final.error
 
 
 def _conjugate_gradients(
@@ -170,16 +168,13 @@ def _coarse_solve(schur: _Schur, free: Array) -> Callable[[Array], Array]:
         columns = columns + schur.spans[j].start
         return rows, xp.take(cell, columns), values * xp.take(inside, columns)
 
-    totals = ops.segments.sum_at(
-        cell, (xp.concat([links.totals[j] for j in cells]) * inside)[None, :], count
-    )[0, :]
+    totals = ops.segments.bincount(cell, xp.concat([links.totals[j] for j in cells]) * inside, count)
     matrix, eliminated = ops.eye(count, totals) * totals, links.totals[schur.first]
     for i, j in itertools.combinations(cells, 2):
         rows, columns, values = coarsened(i, j)
         rows = rows + schur.spans[i].start
-        sums = ops.segments.sum_at(
-            xp.take(cell, rows) * count + columns, (values * xp.take(inside, rows))[None, :], count**2
-        )
+        places = xp.take(cell, rows) * count + columns
+        sums = ops.segments.bincount(places, values * xp.take(inside, rows), count**2)
         matrix = matrix + xp.reshape(sums, (count, count)) + xp.reshape(sums, (count, count)).mT
     shared = ops.sparse(
         *ops.blocks.join([coarsened(schur.first, j) for j in cells]), (eliminated.shape[0], count)
@@ -207,14 +202,13 @@ def _neighbourhoods(schur: _Schur, effect: int, free: Array) -> tuple[Array, int
     spacing = rank[-1] // _COARSE_LEVELS + 1
     seeds = xp.where(free & (rank % spacing == 0), rank // spacing, -1)
 
-    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        between = ops.segments.max_at(
-            ops.full((others,), -1, seeds), rows, xp.where(values != 0, xp.take(state[0], columns), -1)
-        )
-        reached = ops.segments.max_at(
-            ops.full((levels,), -1, seeds), columns, xp.where(values != 0, xp.take(between, rows), -1)
-        )
-        new = (state[0] < 0) & (reached >= 0)
-        return xp.where(new, reached, state[0]), xp.any(new) & xp.any(free & (reached < 0))
+    def hop(nearest: Array, sources: Array, targets: Array, count: int) -> Array:
+        offered = xp.where(values != 0, xp.take(nearest, sources), -1)
+        return ops.segments.max_at(ops.full((count,), -1, seeds), targets, offered)
 
-    return ops.flow.loop(lambda state: state[1], spread, (seeds, xp.any(free)), _MOST_HOPS)[0], _COARSE_LEVELS
+    def spread(nearest: Array) -> tuple[Array, Array]:
+        reached = hop(hop(nearest, columns, rows, others), rows, columns, levels)
+        new = (nearest < 0) & (reached >= 0)
+        return xp.where(new, reached, nearest), xp.any(new) & xp.any(free & (reached < 0))
+
+    return ops.flow.settle(spread, seeds, xp.any(free), _MOST_HOPS), _COARSE_LEVELS

@@ -157,8 +157,9 @@ def _null_part(
 
     zero = ops.full((), 0, totals)
     start = _Pass(probes, zero, zero + _FIRST_SLACK, zero == 0)
-    null, error, _, unsettled = ops.flow.loop(lambda state: state.unsettled, solve, start, _MOST_PASSES)
-    return null, xp.where(unsettled, 1.0, xp.where(_exceeds_noise(ops, xp.sum(squares(null))), error, 0.0))
+    end = ops.flow.loop(lambda state: state.unsettled, solve, start, _MOST_PASSES)
+    error = xp.where(_exceeds_noise(ops, xp.sum(squares(end.left))), end.error, 0.0)
+    return end.left, xp.where(end.unsettled, 1.0, error)
 
 
 def _independent_levels(ops: Backend, links: Links, null: Array, mass: Array) -> tuple[Array, Array, Array]:
@@ -175,29 +176,25 @@ def _independent_levels(ops: Backend, links: Links, null: Array, mass: Array) ->
     none = ops.full((2 * block.shape[0],), -1, block)
 
     def block_sum(values: Array) -> Array:
-        return xp.take(ops.segments.sum_at(block, values[None, :], none.shape[0])[0, :], block)
+        return xp.take(ops.segments.bincount(block, values, none.shape[0]), block)
 
     def block_max(values: Array) -> Array:
         return xp.take(ops.segments.max_at(none, block, values), block)
 
-    def eliminate(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        left, found, steps, _ = state
+    def eliminate(state: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array, Array], Array]:
+        left, found, steps = state
         squares = mass * ops.linalg.dot(left, left)
         total = block_sum(squares)
         share = ops.cast(xp.sqrt(squares / positive(ops, total)) * _SHARES, block.dtype)
         pivot, real = block_max(xp.where(share == block_max(share), level, -1)), _exceeds_noise(ops, total)
         row = ops.take_rows(left, pivot)
         left = left - row * (ops.linalg.dot(left, row) / positive(ops, ops.linalg.dot(row, row)))[:, None]
-        return (
-            left,
-            found | (real & (pivot == level)),
-            steps + ops.cast(xp.any(real), steps.dtype),
-            xp.any(real),
-        )
+        found, again = found | (real & (pivot == level)), xp.any(real)
+        return (left, found, steps + ops.cast(again, steps.dtype)), again
 
     zero = ops.full((), 0, block)
-    start = (null, xp.zeros_like(support), zero, zero == 0)
-    _, found, steps, _ = ops.flow.loop(lambda state: state[3], eliminate, start, null.shape[1])
+    start = (null, xp.zeros_like(support), zero)
+    _, found, steps = ops.flow.settle(eliminate, start, zero == 0, limit=null.shape[1])
 
     kept = xp.where(block_sum(ops.cast(found, null.dtype))[:, None] > 0, null[:, :_PROBES], 0.0)
     typical = xp.sqrt(block_sum(totals * ops.linalg.dot(kept, kept)) / positive(ops, block_sum(totals)))

@@ -54,11 +54,9 @@ class References:
             }
             count = present[later].shape[0]
             level = ops.cast(ops.arange(count, present[0]), integer)
-            place = (
-                level
-                if by_label
-                else ops.segments.stable_order(sort_by(ops, *(own for _, own in pairs.values())))
-            )
+            place = level
+            if not by_label:
+                place = ops.segments.stable_order(sort_by(ops, *(own for _, own in pairs.values())))
             priority = xp.where(present[later], count - ops.cast(place, integer), -1)
             moves[later] = list[_Move]()
             for earlier, (theirs, own) in pairs.items():
@@ -84,9 +82,9 @@ class References:
 
     def _move(self, later: int, values: tuple[Array, ...]) -> tuple[Array, ...]:
         ops, xp, moved = self.ops, self.ops.xp, list(values)
-        for earlier, theirs, own, reference in self.moves[later]:
-            at_reference = ops.take_rows(moved[later], xp.where(reference < 0, 0, reference))
-            constant = xp.where(reference[:, None] < 0, 0.0, at_reference)
-            moved[later] = moved[later] - ops.take_rows(constant, own)
-            moved[earlier] = moved[earlier] + ops.take_rows(constant, theirs)
+        for move in self.moves[later]:
+            at_reference = ops.take_rows(moved[later], xp.where(move.reference < 0, 0, move.reference))
+            constant = xp.where(move.reference[:, None] < 0, 0.0, at_reference)
+            moved[later] = moved[later] - ops.take_rows(constant, move.components)
+            moved[move.earlier] = moved[move.earlier] + ops.take_rows(constant, move.earlier_components)
         return tuple(moved)

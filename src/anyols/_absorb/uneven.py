@@ -8,16 +8,15 @@ upper and the lower part of their range. Each turn is exact for effects that res
 import itertools
 from typing import Any
 
-from anyols._absorb.levels import level_sums
 from anyols._array import Array, Backend, positive
 from anyols._inputs import Codes
 from anyols._linalg import tolerances
 
-_UNEVEN = 1e6
+NEEDS_FACTORING = 1e6
 """Up to this ratio of weights, the iterations lose no digit that matters."""
 _MOST_ENTRIES = 2**20
 """So many entries of dummies are factored in a fraction of a second."""
-_WIDEST = 1e10
+NEEDS_TURNS = 1e10
 """The largest ratio of weights at which the iterations can be trusted."""
 _OVERLAP = 1e4
 """The ratio that the two parts of the range share. Two turns divide the error by about this."""
@@ -30,29 +29,22 @@ def is_small(effects: list[Codes], rows: int) -> bool:
     return rows * (sum(counts) - max(counts)) <= _MOST_ENTRIES
 
 
-def need_factoring(ops: Backend, weights: Array) -> Array:
-    return _exceed(ops, weights, _UNEVEN)
-
-
-def need_turns(ops: Backend, weights: Array) -> Array:
-    return _exceed(ops, weights, _WIDEST)
-
-
-def _exceed(ops: Backend, weights: Array, ratio: float) -> Array:
+def ratio_exceeds(ops: Backend, weights: Array, ratio: float) -> Array:
     return ops.xp.any((weights > 0) & (weights < ops.xp.max(weights) / ratio))
 
 
 def clipped(ops: Backend, weights: Array, turn: Any) -> Array:
     """The weights within the upper part of their range, or the lower in odd turns. Zero stays zero."""
     xp = ops.xp
-    top = xp.max(weights) * (_OVERLAP / _WIDEST) ** (turn % 2)
-    return xp.where(weights > 0, xp.maximum(xp.minimum(weights, top), top / _WIDEST), 0.0)
+    top = xp.max(weights) * (_OVERLAP / NEEDS_TURNS) ** (turn % 2)
+    return xp.where(weights > 0, xp.maximum(xp.minimum(weights, top), top / NEEDS_TURNS), 0.0)
 
 
 def factor_effects(ops: Backend, effects: list[Codes], weights: Array, columns: Array) -> list[Array]:
     """The effects, `(levels, c)`, that best fit `columns`, `(c, n)`. Only the largest has no dummies."""
     first, *rest = sorted(range(len(effects)), key=lambda j: -effects[j].count)
-    xp, totals = ops.xp, [positive(ops, level_sums(ops, effect, weights)) for effect in effects]
+    xp = ops.xp
+    totals = [positive(ops, ops.segments.bincount(effect.ids, weights, effect.count)) for effect in effects]
     ids, count, root = effects[first].ids, effects[first].count, xp.sqrt(weights)
 
     def means(values: Array) -> Array:
@@ -70,9 +62,7 @@ def factor_effects(ops: Backend, effects: list[Codes], weights: Array, columns: 
     inverse = xp.where(real, 1 / positive(ops, singular), 0.0)
     solution = scale * (vt.mT @ ((within(columns) @ u) * inverse).mT)
 
-    ends = [0, *itertools.accumulate(effects[j].count for j in rest)]
-    values = {
-        j: solution[start:end, :] for j, (start, end) in zip(rest, itertools.pairwise(ends), strict=True)
-    }
+    spans = itertools.pairwise([0, *itertools.accumulate(effects[j].count for j in rest)])
+    values = {j: solution[start:end, :] for j, (start, end) in zip(rest, spans, strict=True)}
     values[first] = means(columns - solution.mT @ dummies).mT
     return [values[j] for j in range(len(effects))]

@@ -109,11 +109,10 @@ def _rows_in_use(
     else:  # a row with a bad weight stays as it is, for the solver to find
         weights = xp.where((given > 0) & (given < math.inf), given, 0.0)
         counts = weights if rows.frequency else ops.cast(weights > 0, rows.dtype)
-    single = (
-        counts != ops.segments.drop_singletons([(e.ids, e.count) for e in effects], counts)
-        if drop_singletons
-        else counts < 0
-    )
+    if drop_singletons:
+        single = counts != ops.segments.drop_singletons([(e.ids, e.count) for e in effects], counts)
+    else:
+        single = counts < 0  # none
     if ops.may_hold(single):
         dropped = replace(rows, weights=ops.cast(single, rows.dtype))
         status = flag(ops, dropped.reduce(_BadRows()) > 0, Status.NOT_FINITE)

@@ -5,8 +5,7 @@ from anyols._array.backend import Backend, Kernel, compiled
 from anyols._array.blocks import Blocks, BlockStep, spans
 from anyols._array.columns import Columns
 from anyols._array.flow import Flow
-from anyols._array.gram import CrossProducts, Shift
-from anyols._array.linalg import Linalg
+from anyols._array.linalg import CrossProducts, Linalg, Shift
 from anyols._array.masks import (
     all_finite,
     any_flag,
@@ -17,7 +16,6 @@ from anyols._array.masks import (
     power_of_two,
 )
 from anyols._array.segments import Segments
-from anyols._array.shards import Shards
 from anyols._array.sparse import Sparse
 from anyols._array.tails import Tails
 from anyols._array.trees import (

@@ -107,7 +107,7 @@ class Arrays:
         raise NotImplementedError
 
     def shards(self, array: Array, axis: int) -> Any:
-        """The `Shards` by which the rows along a negative `axis` are spread over devices, or None."""
+        """How the rows along a negative `axis` are spread over devices, as JAX's `MeshRows`; or None."""
         return None
 
     def number_sharded(self, *labels: Array) -> tuple[np.ndarray, Array]:

@@ -39,6 +39,10 @@ class Flow(Part):
         """`compute()` for the problems where `condition` holds. It does not run if there are none."""
         return self.loop(lambda _: condition, lambda _: compute(), otherwise, limit=1)
 
+    def settle(self, step: Callable[[T], tuple[T, Array]], start: T, needed: Array, limit: int) -> T:
+        """Apply `step` if it is `needed`. It gives the next value, and whether it is needed again."""
+        return self.loop(lambda state: state[1], lambda state: step(state[0]), (start, needed), limit)[0]
+
     def repeat(self, count: int, body: Callable[[Any, T], T], state: T) -> T:
         for index in range(count):
             state = body(index, state)

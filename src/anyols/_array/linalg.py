@@ -1,9 +1,28 @@
 """Work on matrices with as many rows as there are coefficients."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anyols._array.arrays import Array, Part
-from anyols._array.gram import CrossProducts, Shift
+
+
+class Shift(NamedTuple):
+    """A point near the weighted means, taken off the data before anything is squared."""
+
+    x: Array  # (..., p)
+    y: Array  # (..., k)
+
+
+class CrossProducts(NamedTuple):
+    """Of a design A and its outcomes y, without the block between outcomes."""
+
+    xx: Array  # (..., q, q) AᵀWA, the Gram matrix
+    yx: Array  # (..., k, q)
+    yy: Array  # (..., k)
+
+    @classmethod
+    def split(cls, xp: Any, matrix: Array, q: int) -> "CrossProducts":
+        """From the Gram matrix of q columns of a design followed by the outcomes."""
+        return cls(matrix[..., :q, :q], matrix[..., q:, :q], xp.linalg.diagonal(matrix)[..., q:])
 
 
 class GramSolution(NamedTuple):
@@ -91,9 +110,8 @@ class Linalg(Part):
     def bordered(self, upper: Array, beside: Array, diagonal: Array) -> Array:
         """One triangle, with further columns that hold `beside` and then only a `diagonal`."""
         xp, (q, count) = self.xp, beside.shape
-        below = xp.concat(
-            [self.ops.full((count, q), 0, upper), self.ops.eye(count, upper) * diagonal], axis=1
-        )
+        zeros = self.ops.full((count, q), 0, upper)
+        below = xp.concat([zeros, self.ops.eye(count, upper) * diagonal], axis=1)
         return xp.concat([xp.concat([upper, beside], axis=1), below], axis=0)
 
     def dot(self, a: Array, b: Array) -> Array:

@@ -40,6 +40,10 @@ class Segments(Part):
         rows = max(1, ids.shape[0])
         return self.scatter_blocks(lambda *_: (ids, values), count, rows, rows)
 
+    def bincount(self, ids: Array, values: Array, count: int) -> Array:
+        """`sum_at` for one vector of values."""
+        return self.sum_at(ids, values[None, :], count)[0, :]
+
     def max_at(self, table: Array, ids: Array, values: Array) -> Array:
         """A vector of integers, with each entry raised to the largest of `values` at its `ids`."""
         xp, order = self.xp, self.xp.argsort(values)
@@ -57,9 +61,7 @@ class Segments(Part):
         """For each of `count` targets, the sum of its `values` times the rows `sources` of `dense`."""
 
         def step(start: Any, size: int) -> tuple[Array, Array]:
-            ids, at, scale = (
-                self.ops.slice_rows(part, start, size, -1) for part in (targets, sources, values)
-            )
+            ids, at, scale = (self.ops.slice_rows(v, start, size, -1) for v in (targets, sources, values))
             return ids, (self.ops.take_rows(dense, at) * scale[:, None]).mT
 
         length, row_bytes = values.shape[0], 8 * dense.shape[1]
@@ -71,18 +73,16 @@ class Segments(Part):
 
         Each of `labels` is the ids of the rows and their number.
         """
-        xp = self.xp
+        xp, needed = self.xp, self.xp.any(counts[:1] >= 0)
 
-        def drop(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            counts, again = state[0], state[1] & False
+        def drop(counts: Array) -> tuple[Array, Array]:
+            again = needed & False
             for ids, count in labels:
-                single = self.sum_at(ids, counts[None, :], count)[0, :] == 1
+                single = self.bincount(ids, counts, count) == 1
                 counts, again = xp.where(xp.take(single, ids), 0.0, counts), again | xp.any(single)
             return counts, again
 
-        return self.flow.loop(
-            lambda state: state[1], drop, (counts, xp.any(counts[:1] >= 0)), counts.shape[0]
-        )[0]
+        return self.flow.settle(drop, counts, needed, limit=counts.shape[0])
 
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
         """The distinct labels in order, and the position among them of each."""

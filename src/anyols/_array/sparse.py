@@ -31,7 +31,7 @@ class Sparse:
         del order
         new = (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])
         run = xp.cumulative_sum(ops.cast(new, rows.dtype), include_initial=True)
-        values = segments.sum_at(run, values[None, :], run.shape[0])[0, :]
+        values = segments.bincount(run, values, run.shape[0])
         first = xp.concat([xp.ones_like(run[:1], dtype=xp.bool), new])
         if ops.is_traced(values):
             values = xp.where(first, xp.take(values, run), 0.0)
@@ -60,28 +60,25 @@ class Sparse:
         identity = ops.xp.concat([ops.eye(size, scale), ops.full((size, -size % width), 0, scale)], axis=1)
 
         def some(first: Any, count: int) -> Array:
-            return self.transposed_times(
-                other.times(ops.slice_rows(identity, first, count, -1)) * scale[:, None]
-            )
+            columns = other.times(ops.slice_rows(identity, first, count, -1))
+            return self.transposed_times(columns * scale[:, None])
 
         return self.segments.blocks.map(some, identity.shape[1], width)[:, :size]
 
     def components(self) -> tuple[Array, Array]:
         """A number for each row and for each column, the same exactly where entries link them."""
-        ops, xp, (rows, columns, values) = self.segments.ops, self.segments.xp, self.entries
+        ops, xp, flow = self.segments.ops, self.segments.xp, self.segments.flow
+        rows, columns, values = self.entries
         ends = rows, xp.where(values != 0, columns + self.shape[0], rows)
 
-        def hook(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        def hook(roots: Array) -> tuple[Array, Array]:
             # Each root points to the largest root that its tree touches, and then the trees are flattened.
-            a, b = (xp.take(state[0], end) for end in ends)
-            parent = self.segments.max_at(state[0], xp.minimum(a, b), xp.maximum(a, b))
-            flat = self.segments.flow.loop(
-                lambda p: xp.any(p != xp.take(p, p)), lambda p: xp.take(p, p), parent, limit=64
-            )
+            a, b = (xp.take(roots, end) for end in ends)
+            parent = self.segments.max_at(roots, xp.minimum(a, b), xp.maximum(a, b))
+            # Each turn halves the depth, so 64 flatten any tree.
+            flat = flow.loop(lambda p: xp.any(p != xp.take(p, p)), lambda p: xp.take(p, p), parent, limit=64)
             return flat, xp.any(a != b)
 
         alone = ops.cast(ops.arange(sum(self.shape), rows), rows.dtype)
-        roots, _ = self.segments.flow.loop(
-            lambda state: state[1], hook, (alone, xp.any(alone >= 0)), limit=sum(self.shape)
-        )
+        roots = flow.settle(hook, alone, xp.any(alone >= 0), limit=sum(self.shape))
         return roots[: self.shape[0]], roots[self.shape[0] :]

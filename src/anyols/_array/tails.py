@@ -17,8 +17,8 @@ _STEP = 1 / 16
 _T = np.arange(-55, 70) * _STEP
 _NODES = np.exp(_T - np.exp(-_T))
 _WEIGHTS = _STEP * _NODES * (1 + np.exp(-_T))
-_NODE_BUDGET = 2**24
-_ALMOST_INFINITE = 1e20
+_NODE_BUDGET = 2**24  # values at a time, to bound memory
+_ALMOST_INFINITE = 1e20  # degrees of freedom: finite in float32, and at the limit to rounding
 
 
 class Tails(Part):

@@ -18,7 +18,7 @@ from anyols._backends.numpy.threads import serial
 
 T = TypeVar("T")
 
-_FAN_IN = 8
+_FAN_IN = 8  # results that one task merges
 
 
 class _Misaligned(Exception):
@@ -36,9 +36,8 @@ class RowChunks:
         self._sizes = {name: _known_sizes(value) for name, value in lazy.items()}
         # Measuring unknown sizes reads the data, so chunks that are equally many are first taken to pair up.
         paired = len(lazy) == len(collections) and len({len(own) for own in self._own.values()}) == 1
-        self._pieces = (
-            list(self._own.values()) if paired and None in self._sizes.values() else self._aligned()
-        )
+        assume_paired = paired and None in self._sizes.values()
+        self._pieces = list(self._own.values()) if assume_paired else self._aligned()
 
     def reduce(self, work: Callable[[int, dict[str, Any]], T], merge: Callable[[T, T], T]) -> T:
         """Merge `work(position, chunks)` over the chunks of rows, in a tree."""
@@ -54,9 +53,8 @@ class RowChunks:
             self._pieces = self._aligned()
         name, tasks = self._tasks(work, (0,) * (like.ndim - 1))
         sizes = next(iter(self._sizes.values())) or (np.nan,) * len(tasks)
-        return da.Array(
-            self._graph(name, tasks), name, (sizes, *((size,) for size in like.shape[1:])), meta=like
-        )
+        chunks = (sizes, *((size,) for size in like.shape[1:]))
+        return da.Array(self._graph(name, tasks), name, chunks, meta=like)
 
     def _reduce(self, work: Callable[..., T], merge: Callable[[T, T], T]) -> T:
         name, tasks = self._tasks(work, ())
@@ -81,12 +79,10 @@ class RowChunks:
 
     def _aligned(self) -> list[list[Any]]:
         """The pieces of each collection, cut as those of the first."""
-        unknown = {
-            name: list(map(dask.delayed(len), self._own[name])) for name, s in self._sizes.items() if not s
-        }
-        self._sizes |= {
-            name: tuple(sizes) for name, sizes in dask.compute(unknown, optimize_graph=False)[0].items()
-        }
+        unknown = [name for name, sizes in self._sizes.items() if not sizes]
+        lengths = {name: list(map(dask.delayed(len), self._own[name])) for name in unknown}
+        (measured,) = dask.compute(lengths, optimize_graph=False)
+        self._sizes |= {name: tuple(sizes) for name, sizes in measured.items()}
         lead, aligned = next(iter(self._given)), []
         wanted: Any = self._sizes[lead]
         for name, value in self._given.items():

@@ -8,6 +8,7 @@ from anyols._kernels.projected import (
     ProjectedGram,
     ResidualProducts,
     ScoreGram,
+    ScorePass,
     ScoreSums,
     outer_scores,
     row_scores,

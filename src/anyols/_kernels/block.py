@@ -62,9 +62,9 @@ class Block:
     def used(self, ops: Backend, like: Array) -> Array:
         """One for each row in use and zero for the others, in the shape `(..., a, b, rows)` of `like`."""
         ones = ops.xp.ones_like(like)
-        return (
-            ones if self.weights is None else ops.xp.where(self.weights[..., None, None, :] == 0, 0.0, ones)
-        )
+        if self.weights is None:
+            return ones
+        return ops.xp.where(self.weights[..., None, None, :] == 0, 0.0, ones)
 
     def counts(self, ops: Backend) -> Counts:
         xp, X, weights, integer = ops.xp, self.X, self.weights, ops.widest("int", self.X)

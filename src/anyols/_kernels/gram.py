@@ -9,7 +9,7 @@ from anyols._kernels.block import Block
 
 # A general product forms both triangles of a Gram matrix. Between panels of columns, only one need be formed.
 _MOST_PANELS = 4
-_FEW_OUTCOMES = 8
+_FEW_OUTCOMES = 8  # with more, the unwanted products between outcomes cost too much
 
 
 @pytree
@@ -30,9 +30,8 @@ class Gram(Pass):
         panels = [ones, *(x[..., start : start + size, :] for start, size in spans(p, width))]
         places = range(len(panels))
         upper = {(i, j): cross(panels[i], panels[j]) for i in places for j in places if i <= j}
-        bands = [
-            xp.concat([upper[i, j] if i <= j else upper[j, i].mT for j in places], axis=-1) for i in places
-        ]
+        tiles = [[upper[i, j] if i <= j else upper[j, i].mT for j in places] for i in places]
+        bands = [xp.concat(band, axis=-1) for band in tiles]
         yx = xp.concat([cross(y, panel) for panel in panels], axis=-1)
         return CrossProducts(xp.concat(bands, axis=-2), yx, ops.columns.squares(y))
 

@@ -1,6 +1,7 @@
 """Passes over the rows as a solution sees them: the design times R⁻¹, and the residuals."""
 
 import math
+from typing import ClassVar
 
 from anyols._array import Array, Backend, CrossProducts, Shift, pytree, static
 from anyols._kernels.base import Pass, SumByLabel
@@ -82,39 +83,41 @@ def outer_scores(ops: Backend, block: Block, design: Array, residuals: Array, re
 
 
 @pytree
-class ScoreGram(Pass):
-    """`outer_scores` of all the rows, `(..., k, q, q)`."""
+class ScorePass(Pass):
+    """A pass whose twin holds so many `copies` of the scores of a block."""
 
     map: LinearMap
+    copies: ClassVar[int] = 1
+
+    @property
+    def outputs(self) -> int:
+        return self.copies * math.prod(self.map.beta.shape)
+
+
+@pytree
+class ScoreGram(ScorePass):
+    """`outer_scores` of all the rows, `(..., k, q, q)`."""
+
     repeats: bool = static()
     shows_nan = True
 
     def on_block(self, ops: Backend, block: Block) -> Array:
         return outer_scores(ops, block, *self.map.apply(ops, block), self.repeats)
 
-    @property
-    def outputs(self) -> int:
-        return math.prod(self.map.beta.shape)
-
 
 @pytree
-class ScoreSums(SumByLabel):
+class ScoreSums(ScorePass, SumByLabel):
     """Each label's score, and after it the number of its rows in use: `(..., k, q + 1, count)`."""
 
-    map: LinearMap
     count: int = static()
     shows_nan = True
+    copies = 2
 
     def values(self, ops: Backend, block: Block) -> Array:
-        design, residuals = self.map.apply(ops, block)
-        scores = row_scores(design, block.weighted(residuals))
-        return ops.xp.concat([scores, block.used(ops, residuals[..., None, :])], axis=-2)
+        scores = self.map.scores(ops, block)
+        return ops.xp.concat([scores, block.used(ops, scores[..., :1, :])], axis=-2)
 
     @property
     def shape(self) -> tuple[int, ...]:
         k, q = self.map.beta.shape[-2:]
         return k, q + 1
-
-    @property
-    def outputs(self) -> int:
-        return 2 * math.prod(self.map.beta.shape)

@@ -105,9 +105,8 @@ def _read_off(rows: DenseRows, solution: Solution, *, rule: _Rule) -> tuple[Answ
     rank = xp.where(condition * tol.eps < MOST_CONTRACTION, rank, 0)
     clear = clear & (rank == min(m, n))
     if _is_wide(rows):  # its formula squares the condition number
-        clear = clear & (
-            ops.linalg.condition(solution.r_inverse[..., 0, :, :] * lengths[..., None]) < tol.most_condition
-        )
+        squared = ops.linalg.condition(solution.r_inverse[..., 0, :, :] * lengths[..., None])
+        clear = clear & (squared < tol.most_condition)
         scale = xp.ones_like(x[..., 0, :])
     else:
         scale = positive(ops, lengths)
@@ -149,9 +148,8 @@ def _by_singular_values(
 
     def by_householder() -> QR:
         x_scale, y_scale = xp.ones_like(answer.x[..., 0, :]), xp.ones_like(answer.rss)
-        return rows.reduce(
-            TallQR(Shift(xp.zeros_like(x_scale), xp.zeros_like(y_scale)), x_scale, y_scale, False)
-        )
+        origin = Shift(xp.zeros_like(x_scale), xp.zeros_like(y_scale))
+        return rows.reduce(TallQR(origin, x_scale, y_scale, False))
 
     def solved() -> Answer:
         if _is_wide(rows):
@@ -163,9 +161,8 @@ def _by_singular_values(
             triangle = matrix
         matrix = xp.where(xp.isfinite(matrix), matrix, 0.0)  # LAPACK raises on another problem's NaN
         cut, s = truncation(ops, matrix, cutoff, stored_eps)
-        x = least_squares(
-            ops, matrix, outcomes.mT, cut, rows.eps if stored_eps is None else xp.min(stored_eps)
-        )
+        eps = rows.eps if stored_eps is None else xp.min(stored_eps)
+        x = least_squares(ops, matrix, outcomes.mT, cut, eps)
         missed = outcomes.mT - x @ matrix.mT
         # If nothing is cut after all, the solver's refined solution has the most digits.
         whole = (cut.rank == x.shape[-1]) & (answer.cut.rank == x.shape[-1])
@@ -183,9 +180,8 @@ def _solve_nearby(rows: DenseRows, answer: Answer) -> Answer:
     basis, coordinates, kept = _solution_space(ops, a, xp.where(xp.isfinite(matrix), matrix, 0.0), answer.cut)
     origin = Shift(xp.zeros_like(answer.cut.scale), xp.zeros_like(answer.rss))
     start = (answer.x @ coordinates.mT) @ basis.mT
-    step = step_from(
-        rows, LinearMap(origin, basis, start, xp.ones_like(answer.rss), False), kept[..., None, :]
-    )
+    mapping = LinearMap(origin, basis, start, xp.ones_like(answer.rss), intercept=False)
+    step = step_from(rows, mapping, kept[..., None, :])
     return answer._replace(x=step.beta, rss=step.rss, s=xp.linalg.svdvals(a) if ops.tracks(a) else answer.s)
 
 

@@ -79,9 +79,8 @@ def pseudoinverse(ops: Backend, matrix: Array, cut: Truncation) -> Pseudoinverse
         ordered = orthonormal @ ops.linalg.invert_triangle(triangle).mT * reciprocals
         return take_last(ops, ordered.mT, xp.argsort(order, axis=-1)).mT
 
-    shortest = ops.flow.when(
-        (cut.rank < matrix.shape[-1]) & xp.any(cut.scale != 1, axis=-1), in_row_space, balanced
-    )
+    differs = (cut.rank < matrix.shape[-1]) & xp.any(cut.scale != 1, axis=-1)
+    shortest = ops.flow.when(differs, in_row_space, balanced)
     return Pseudoinverse(xp.where(columns, left, 0.0), values, right, kept, shortest, balanced)
 
 

@@ -12,7 +12,7 @@ from anyols._inputs import Data, Model, Options, raise_on_bad_value, regroup
 from anyols._linalg import Factor, Settings, solve
 from anyols._models.task import Task, prepare
 from anyols._report import report, warn_of_singletons
-from anyols._rows import DenseRows, Rows, by_group, by_outcome, in_parts
+from anyols._rows import DenseRows, IndexedRows, Rows, by_group, by_outcome, in_parts
 from anyols._status import BAD_VALUES
 from anyols._vcov import Covariance, Labels, Scores
 
@@ -32,39 +32,32 @@ def estimate(task: Task) -> Estimates:
     """Outcomes that miss different rows, parts of a large batch, and groups are problems of their own."""
     settings, covariance, labels, groups = task.settings, task.covariance, task.labels, task.groups
 
+    def some_groups(rows: IndexedRows, _: None) -> Estimates:
+        return fit_rows(rows, settings, covariance, regroup(labels, rows))
+
     def by_groups(rows: DenseRows) -> Estimates:
         if groups is None:
             return fit_rows(rows, settings, covariance, labels)
-        return by_group(
-            lambda own, _: fit_rows(own, settings, covariance, regroup(labels, own)),
-            rows,
-            groups.ids,
-            groups.count,
-        )
+        return by_group(some_groups, rows, groups.ids, groups.count)
 
     def with_effects(rows: DenseRows, _: None) -> Estimates:
         within = demean(rows, task.effects, covariance.clusters(labels), task.model.drop_singletons, settings)
-        return _with_vcov(
-            within.rows, Scores(solve_within(within, settings), within.nested), covariance, labels
-        )
+        solution = solve_within(within, settings)
+        return Estimates(solution, covariance.estimate(within.rows, Scores(solution, within.nested), labels))
 
     if not task.effects:
         return by_outcome(lambda rows, _: in_parts(by_groups, rows), task.rows, axes=groups is not None)
     flow = task.rows.ops.flow
-    return flow.differentiable(
-        by_outcome(with_effects, flow.stop_gradient(task.rows), batched=False), task.rows, no_derivative
-    )
+    fit = by_outcome(with_effects, flow.stop_gradient(task.rows), batched=False)
+    return flow.differentiable(fit, task.rows, no_derivative)
 
 
 def fit_rows(
     rows: Rows, settings: Settings, covariance: Covariance, labels: Labels, factor: Factor | None = None
 ) -> Estimates:
     """One problem, or one batch. Streams and windows know the `factor` of their rows already."""
-    return _with_vcov(rows, Scores(solve(rows, settings, factor)), covariance, labels)
-
-
-def _with_vcov(rows: Rows, scores: Scores, covariance: Covariance, labels: Labels) -> Estimates:
-    return Estimates(scores.solution, covariance.estimate(rows, scores, labels))
+    solution = solve(rows, settings, factor)
+    return Estimates(solution, covariance.estimate(rows, Scores(solution), labels))
 
 
 def finish(fit: Estimates, model: Model, rows: DenseRows | None = None) -> Fit:

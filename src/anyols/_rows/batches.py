@@ -47,9 +47,8 @@ def at_positions(ops: Backend, compute: Callable[[Array], T], positions: Array, 
     xp, count = ops.xp, positions.shape[0]
 
     def step(start: Array, size: int) -> T:
-        return map_leaves(
-            lambda a: xp.moveaxis(a, 0, -1), compute(ops.slice_rows(positions, start, size, -1))
-        )
+        results = compute(ops.slice_rows(positions, start, size, -1))
+        return map_leaves(lambda a: xp.moveaxis(a, 0, -1), results)
 
     size = max(1, ops.blocks.batch_bytes(8 * count * values, positions) // (16 * values))
     return map_leaves(lambda a: xp.moveaxis(a, -1, 0), ops.blocks.map(step, count, size))
@@ -59,9 +58,8 @@ def refit(ops: Backend, results: T, needs_refit: Array, compute: Callable[[Array
     """`results`, with `compute(positions)` in place of those that need it, along the first axis."""
     xp = ops.xp
     if ops.is_traced(needs_refit):
-        return ops.flow.when(
-            needs_refit, lambda: compute(ops.arange(needs_refit.shape[0], needs_refit)), results
-        )
+        count = needs_refit.shape[0]
+        return ops.flow.when(needs_refit, lambda: compute(ops.arange(count, needs_refit)), results)
     (positions,) = xp.nonzero(needs_refit)
     count = positions.shape[0]
     if count == 0:

@@ -21,15 +21,11 @@ class DemeanedRows(Rows):
     shift: Shift
     """It is taken off first, so that a large offset costs no digits."""
     effects: tuple[EffectTable, ...]
-    bounds: tuple[Array, Array] | None = None
+    error_bounds: tuple[Array, Array] | None = None
 
     @property
     def stored(self) -> Any:
         return self.inner.stored
-
-    @property
-    def error_bounds(self) -> tuple[Array, Array] | None:
-        return self.bounds
 
     def changed(self, **changes: Any) -> Rows:
         return replace(self, inner=self.inner.changed(**changes))

@@ -23,9 +23,8 @@ def renumber(ops: Backend, *keys: Array) -> Array:
     order = sort_by(ops, *keys)
     changes = [(ordered := take_last(ops, key, order))[..., 1:] != ordered[..., :-1] for key in keys]
     steps = ops.cast(xp.any(xp.stack(changes), axis=0), order.dtype)
-    return take_last(
-        ops, xp.cumulative_sum(steps, axis=-1, include_initial=True), ops.segments.stable_order(order)
-    )
+    numbers = xp.cumulative_sum(steps, axis=-1, include_initial=True)
+    return take_last(ops, numbers, ops.segments.stable_order(order))
 
 
 def sort_by(ops: Backend, *keys: Array) -> Array:

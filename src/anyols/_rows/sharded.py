@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
-from anyols._array import Array, Shards, Shift, map_leaves, positive, pytree, static
+from anyols._array import Array, Shift, map_leaves, positive, pytree, static
 from anyols._kernels import Pass, SumByLabel
 from anyols._rows.dense import DenseRows
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 @pytree
 class ShardedRows(DenseRows):
-    shards: Shards = static(default=None)
+    shards: Any = static(default=None)  # as from `ops.shards`
     on_one_device = False
 
     def reduce(self, job: Pass, labels: Array | None = None) -> Any:

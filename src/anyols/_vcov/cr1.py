@@ -36,9 +36,5 @@ def _rows_as_clusters(rows: Rows, scores: Scores) -> Array:
 def factor(scores: Scores, clusters: Array) -> Array:
     """G/(G - 1) · (n - 1)/(n - rank). As in fixest, effects within the clusters do not count in the rank."""
     ops = scores.ops
-    return (
-        clusters
-        / positive(ops, clusters - 1)
-        * (scores.nobs - 1)
-        / positive(ops, scores.df_resid + scores.nested)
-    )
+    for_clusters = clusters / positive(ops, clusters - 1)
+    return for_clusters * (scores.nobs - 1) / positive(ops, scores.df_resid + scores.nested)

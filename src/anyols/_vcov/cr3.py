@@ -68,10 +68,8 @@ def term(rows: Rows, scores: Scores, codes: Codes) -> Term:
     if ops.is_traced(codes.ids) or codes.ids.ndim > 1 or not rows.on_one_device:
         return term_of_table(scores, table(rows, scores, codes))  # no layout is known in advance
     # Cluster by cluster, products are matrix products, and only a few q × q matrices exist at a time.
-    layout, tolerance = (
-        partition(ops, codes.ids, codes.count, 2 * values, 2 * q * values),
-        scores.leverage_tolerance(),
-    )
+    layout = partition(ops, codes.ids, codes.count, 2 * values, 2 * q * values)
+    tolerance = scores.leverage_tolerance()
     parts = ops.blocks.each(
         lambda batch: _some(IndexedRows.of(rows, layout.rows(batch)), scores, tolerance), layout.batches
     )
@@ -87,9 +85,8 @@ def factor(scores: Scores, clusters: Array) -> Array:
 def _some(clusters: Rows, scores: Scores, tolerance: Array) -> tuple[Array, Array]:
     """`clusters` has one cluster on each place of its last batch axis."""
     xp, axis = clusters.ops.xp, len(clusters.batch) - 1
-    gram, score = clusters.reduce(
-        _Products(map_leaves(lambda a: xp.expand_dims(a, axis=axis), scores.linear_map()))
-    )
+    mapping = map_leaves(lambda a: xp.expand_dims(a, axis=axis), scores.linear_map())
+    gram, score = clusters.reduce(_Products(mapping))
     return _leave_out(scores, xp.moveaxis(gram, -4, -3), xp.moveaxis(score, -3, -2), tolerance)
 
 

@@ -1,7 +1,6 @@
 """Errors correlated across units and over time (Driscoll and Kraay 1998): Newey-West on sums by period."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from anyols._array import Array, compiled
@@ -31,6 +30,8 @@ class DriscollKraay(Covariance):
     2.0
     """
 
+    name = "Driscoll-Kraay"
+
     def __init__(self, time: Any, lags: int | None = None) -> None:
         self.time, self.lags = time, check_lags(lags)
 
@@ -42,13 +43,6 @@ class DriscollKraay(Covariance):
 
     def accumulate(self, scores: Scores, rows: Rows, labels: Labels) -> Vcov:
         return _driscoll_kraay(rows, scores, labels["time"], lags=self.lags)
-
-    def finish(self, scores: Scores, sums: Vcov) -> Vcov:
-        return replace(sums, name=self.name)
-
-    @property
-    def name(self) -> str:
-        return "Driscoll-Kraay"
 
     def __repr__(self) -> str:
         return f"<anyols.DriscollKraay: lags={self.lags}>"
@@ -74,6 +68,5 @@ def _driscoll_kraay(rows: Rows, scores: Scores, time: Codes, *, lags: int | None
     size = max(2 * halo, ops.blocks.block_bytes(time.count * period_bytes, table) // period_bytes)
     meat = ops.blocks.reduce(step, None, time.count, size)
     df = ops.cast(count, rows.dtype) - 1
-    return Vcov(
-        "", meat=meat, df=df, lags=span - 1, status=label_status(ops, count, outside_range(ops, [time]))
-    )
+    status = label_status(ops, count, outside_range(ops, [time]))
+    return Vcov(DriscollKraay.name, meat=meat, df=df, lags=span - 1, status=status)

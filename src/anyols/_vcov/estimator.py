@@ -19,7 +19,7 @@ from anyols._vcov.scores import Scores
 class Vcov:
     """What an estimator adds to a solution, for each outcome. None stands for the classical value."""
 
-    name: str = static()
+    name: str = static(default="")
     sigma: Array | None = None  # (...) a known noise level
     meat: Array | None = None  # (..., q, q)
     df: Array | None = None  # (...) which also bounds the number of restrictions in a joint test
@@ -56,10 +56,10 @@ class Covariance(abc.ABC):
     def name(self) -> str: ...
 
     def estimate(self, rows: Rows, scores: Scores, labels: Labels) -> Vcov:
+        if not self.reads_rows:
+            return self.finish(scores, None)
         accumulate = functools.partial(self.accumulate, scores)
-        return self.finish(
-            scores, rows.accumulate(accumulate, self.merge, labels) if self.reads_rows else None
-        )
+        return self.finish(scores, rows.accumulate(accumulate, self.merge, labels))
 
     @abc.abstractmethod
     def accumulate(self, scores: Scores, rows: Rows, labels: Labels) -> Any: ...
@@ -67,8 +67,9 @@ class Covariance(abc.ABC):
     def merge(self, first: Any, second: Any) -> Any:
         return add(first, second)
 
-    @abc.abstractmethod
-    def finish(self, scores: Scores, sums: Any) -> Vcov: ...
+    def finish(self, scores: Scores, sums: Any) -> Vcov:
+        """An estimator that is not `mergeable` sees all the rows at once, and may `accumulate` a `Vcov`."""
+        return sums
 
     def clusters(self, labels: Labels) -> list[Codes]:
         return list(labels.values()) if self.takes_clusters else []

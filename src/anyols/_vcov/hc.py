@@ -1,10 +1,9 @@
 """HC0 to HC3 (White 1980; MacKinnon and White 1985). They differ by one weight for each row."""
 
-import math
 from typing import Any, NamedTuple
 
 from anyols._array import Array, Backend, compiled, positive, pytree, static
-from anyols._kernels import Block, LinearMap, Pass, ScoreGram, outer_scores
+from anyols._kernels import Block, ScoreGram, ScorePass, outer_scores
 from anyols._rows import Rows
 from anyols._vcov.estimator import Covariance, Labels, Vcov
 from anyols._vcov.scores import Scores, leverages
@@ -12,7 +11,7 @@ from anyols._vcov.scores import Scores, leverages
 
 class _Sums(NamedTuple):
     meat: Array
-    unidentified: Array | None = None
+    unidentified: Array
 
 
 class HC(Covariance):
@@ -48,10 +47,9 @@ def _corrected_for_df(scores: Scores, meat: Array) -> Array:
 
 
 @pytree
-class _LeverageAdjusted(Pass):
+class _LeverageAdjusted(ScorePass):
     """The meat with each squared residual over (1 - h) to a `power`. Rows of leverage one are set apart."""
 
-    map: LinearMap
     tolerance: Array
     power: int = static()
 
@@ -65,7 +63,3 @@ class _LeverageAdjusted(Pass):
             return _Sums(meat, xp.zeros_like(self.map.r_inverse)[..., None, :, :])
         alone = design * block.weighted(ops.cast(is_one, h.dtype))
         return _Sums(meat, ops.columns.cross(alone, design)[..., None, :, :])
-
-    @property
-    def outputs(self) -> int:
-        return math.prod(self.map.beta.shape)

@@ -1,14 +1,12 @@
 """Errors correlated over time (Newey and West 1987)."""
 
-import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from anyols._array import Array, Backend, compiled, flag, pytree, static
 from anyols._backends import backend_of
 from anyols._inputs import Codes, Encoded, Times, on_device
-from anyols._kernels import Block, LinearMap, Pass
+from anyols._kernels import Block, ScorePass
 from anyols._rows import DenseRows, IndexedRows, Rows, sort_by, take_last
 from anyols._status import Status
 from anyols._vcov.bartlett import bartlett, check_lags, most_lags, window_span, with_halo
@@ -44,9 +42,8 @@ class NeweyWest(Covariance):
         self.lags, self.time, self.unit = check_lags(lags), time, unit
 
     def columns(self) -> dict[str, Any]:
-        return {
-            name: labels for name, labels in (("time", self.time), ("unit", self.unit)) if labels is not None
-        }
+        given = {"time": self.time, "unit": self.unit}
+        return {name: labels for name, labels in given.items() if labels is not None}
 
     def unit_columns(self) -> dict[str, Any]:
         return {} if self.unit is None else {"unit": self.unit}  # times alone are those of one series
@@ -74,10 +71,7 @@ class NeweyWest(Covariance):
             time = periods(rows, time, most_lags(self.lags, rows.length) + 1)
         if rows.stored.frequency:
             rows, time, unit = _repeated(rows, time, unit)
-        return _newey_west(rows, scores, time, unit, lags=self.lags)
-
-    def finish(self, scores: Scores, sums: Vcov) -> Vcov:
-        return replace(sums, name=self.name)
+        return _newey_west(rows, scores, time, unit, lags=self.lags, name=self.name)
 
     @property
     def name(self) -> str:
@@ -89,7 +83,7 @@ class NeweyWest(Covariance):
 
 @compiled
 def _newey_west(
-    rows: Rows, scores: Scores, time: Array | None, unit: Codes | None, *, lags: int | None
+    rows: Rows, scores: Scores, time: Array | None, unit: Codes | None, *, lags: int | None, name: str
 ) -> Vcov:
     ops, xp, n = rows.ops, rows.ops.xp, rows.length
     integer, used = ops.widest("int", rows.stored.X), rows.used()
@@ -101,7 +95,8 @@ def _newey_west(
         ordered = take_last(ops, key, order)
         return ordered[..., 1:] - ordered[..., :-1]
 
-    length = ops.cast(scores.solution.nobs, integer) if unit is None else _longest_series(rows, unit)
+    longest = scores.solution.nobs if unit is None else xp.max(rows_by_label(rows, unit), axis=-1)
+    length = ops.cast(longest, integer)
     span, apart = window_span(ops, lags, length, n), most_lags(lags, n) + 1
     gaps = xp.ones_like(order[..., 1:]) if time is None else steps(time)
     if unit is not None:
@@ -109,9 +104,8 @@ def _newey_west(
     if absent is not None:
         gaps = xp.where(take_last(ops, absent, order)[..., 1:] == 1, apart, gaps)
     status = flag(ops, xp.any(gaps == 0, axis=-1, keepdims=True), Status.BAD_LABELS)
-    status = status | label_status(
-        ops, xp.zeros_like(length), outside_range(ops, [] if unit is None else [unit])
-    )
+    outside = outside_range(ops, [] if unit is None else [unit])
+    status = status | label_status(ops, xp.zeros_like(length), outside)
 
     if time is not None:
         lonely = (length > 1) & (span > 1) & ~xp.any(gaps < span, axis=-1, keepdims=True)
@@ -121,22 +115,17 @@ def _newey_west(
     gaps = with_halo(ops, xp.where(gaps > apart, apart, gaps), halo + 1, apart)[..., :-1]
     index = with_halo(ops, order, halo, -1)[(*[None] * (len(rows.batch) + 1 - order.ndim), ...)]
     meat = IndexedRows(rows, index).reduce(_BartlettSum(scores.linear_map(), gaps, span, halo))
-    return Vcov("", meat=meat, lags=span - 1, status=status)
-
-
-def _longest_series(rows: Rows, unit: Codes) -> Array:
-    ops = rows.ops
-    return ops.cast(ops.xp.max(rows_by_label(rows, unit), axis=-1), ops.widest("int", rows.stored.X))
+    return Vcov(name, meat=meat, lags=span - 1, status=status)
 
 
 @pytree
-class _BartlettSum(Pass):
+class _BartlettSum(ScorePass):
     """Over rows in order of time."""
 
-    map: LinearMap
     gaps: Array
     span: Array
     reach: int = static()
+    copies = 2
 
     def on_block(self, ops: Backend, block: Block) -> Array:
         gaps = ops.slice_rows(self.gaps, block.start, block.X.shape[-2], -1)
@@ -145,10 +134,6 @@ class _BartlettSum(Pass):
     @property
     def halo(self) -> int:
         return self.reach
-
-    @property
-    def outputs(self) -> int:
-        return 2 * math.prod(self.map.beta.shape)
 
 
 def _repeated(rows: Rows, time: Array | None, unit: Codes | None) -> tuple[Rows, Array | None, Codes | None]:
@@ -162,17 +147,16 @@ def _repeated(rows: Rows, time: Array | None, unit: Codes | None) -> tuple[Rows,
         )
     with ops.eagerly():
         counts = ops.cast(counts, rows.dtype)
-        counts = ops.cast(
-            xp.where((counts > 0) & xp.isfinite(counts), counts, 0.0), ops.widest("int", rows.stored.X)
-        )
+        counts = xp.where((counts > 0) & xp.isfinite(counts), counts, 0.0)
+        counts = ops.cast(counts, ops.widest("int", rows.stored.X))
         ends = xp.cumulative_sum(counts)
         if float(xp.sum(ops.cast(counts, rows.dtype))) > _MOST_REPEATED_ROWS:
             raise ValueError(
                 f"NeweyWest supports Frequency counts that sum to {_MOST_REPEATED_ROWS:,} at most. Use HC0."
             )
-        index = xp.searchsorted(
-            ends, ops.cast(ops.arange(max(1, int(ends[-1])), ends), ends.dtype), side="right"
-        )
+        repeats = ops.cast(ops.arange(max(1, int(ends[-1])), ends), ends.dtype)
+        index = xp.searchsorted(ends, repeats, side="right")
+        del repeats
         index = xp.where(index < rows.length, index, 0)
     single = IndexedRows.of(rows.changed(weights=None, frequency=False), index)
     time = None if time is None else take_last(ops, time, index)

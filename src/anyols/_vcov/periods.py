@@ -62,8 +62,8 @@ def _stamps_in_use(rows: Rows, ids: Array, count: int) -> tuple[Array, Array]:
         return ids, rows.used()
     if rows.all_weights_one:
         with ops.eagerly():
-            ones = ops.full((1, ids.shape[0]), 1, ids, rows.dtype)
-            return np.arange(count), ops.segments.sum_at(ids, ones, count)[0, :]
+            ones = ops.full((ids.shape[0],), 1, ids, rows.dtype)
+            return np.arange(count), ops.segments.bincount(ids, ones, count)
     return np.arange(count), rows_by_label(rows, Codes(ids, count))[..., 0, :]
 
 
@@ -146,12 +146,11 @@ def _gcd(ops: Backend, values: Array) -> Array:
     """
     xp = ops.xp
 
-    def reduce(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        divisor = state[0]
+    def reduce(divisor: Array) -> tuple[Array, Array]:
         remainder = xp.minimum(values % divisor, divisor - values % divisor)
         least = xp.min(xp.where(remainder > 0, remainder, divisor), axis=-1, keepdims=True)
         return least, xp.any(least < divisor)
 
     largest = xp.max(values, axis=-1, keepdims=True)
-    start = xp.where(largest > 0, largest, 1), xp.any(largest > 0)
-    return ops.flow.loop(lambda state: state[1], reduce, start, xp.iinfo(values.dtype).bits)[0]
+    start = xp.where(largest > 0, largest, 1)
+    return ops.flow.settle(reduce, start, xp.any(largest > 0), limit=xp.iinfo(values.dtype).bits)

@@ -49,7 +49,6 @@ def leverages(ops: Backend, block: Block, design: Array) -> Array:
     """`(..., 1, rows)`, from the orthonormal `design`. Under frequency weights, those of a single repeat."""
     squares = ops.columns.squares(design.mT)
     if block.weights is not None:
-        squares = ops.xp.where(
-            block.weights == 0, 0.0, squares if block.frequency else squares * block.weights
-        )
+        weighted = squares if block.frequency else squares * block.weights
+        squares = ops.xp.where(block.weights == 0, 0.0, weighted)
     return squares[..., None, :]

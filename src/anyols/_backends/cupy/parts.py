@@ -23,9 +23,8 @@ class ReplayedFlow(Flow):
     def run(self, function: Callable[..., T], /, *trees: Any, **constants: Any) -> T:
         if not kernels_run():
             return function(*trees, **constants)
-        arrays, structure = flatten(
-            (self.ops.staged, *trees[1:]) if trees[0] is self.ops else trees, cupy.ndarray
-        )
+        owner = self.ops.staged if trees[0] is self.ops else trees[0]
+        arrays, structure = flatten((owner, *trees[1:]), cupy.ndarray)
 
         def stage(arrays: list[Array]) -> tuple[list[Array], Hashable]:
             return flatten(function(*unflatten(structure, map(staged, arrays)), **constants), cupy.ndarray)
@@ -76,9 +75,8 @@ class CuPySegments(Segments):
     ) -> Array:
         if not kernels_run():
             return super().gather_and_sum(targets, sources, values, dense, count)
-        return products.add_at(
-            self.ops.full((count, dense.shape[1]), 0, dense), targets, sources, values, dense
-        )
+        table = self.ops.full((count, dense.shape[1]), 0, dense)
+        return products.add_at(table, targets, sources, values, dense)
 
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
         if labels.dtype.kind in "iu" and labels.size:
@@ -120,9 +118,8 @@ class CuPyColumns(Columns):
         if weights is None:
             centred = products.subtract(*operands)
         else:
-            centred = products.subtract_where_weighted(
-                *operands, weights[..., None] if by_row else weights[..., None, :]
-            )
+            weights = weights[..., None] if by_row else weights[..., None, :]
+            centred = products.subtract_where_weighted(*operands, weights)
         return self.ops.own(centred.mT if by_row else centred)
 
     def cross(self, a: Array, b: Array) -> Array:
@@ -142,7 +139,7 @@ class CuPyLinalg(Linalg):
     ops: Any
 
     def dot(self, a: Array, b: Array) -> Array:
-        return _inner(self.ops, a, b) if kernels_run(a.dtype) else super().dot(a, b)
+        return _inner(self.ops, a, b)
 
     @falls_back
     def factor(self, gram: Array) -> tuple[Array, Array]:
@@ -171,9 +168,8 @@ class CuPyLinalg(Linalg):
             return upper
         if upper.ndim > 2 and MAJOR_VERSION < 14:  # its triangular solver takes no batches
             return super().invert_triangle(upper)
-        return self.ops.own(
-            solve_triangular(upper, cupy.broadcast_to(self.ops.eye(upper.shape[-1], upper), upper.shape))
-        )
+        identity = cupy.broadcast_to(self.ops.eye(upper.shape[-1], upper), upper.shape)
+        return self.ops.own(solve_triangular(upper, identity))
 
 
 @falls_back

@@ -10,7 +10,7 @@ from anyols._array import Array
 
 _THREADS = 2**17
 _SHORT = 64
-_RUN = 8
+_RUN = 8  # entries that one thread of `_scatter` adds up
 _SMALL_WORK = 2**24
 
 # The arguments are references into the arrays, so a thread can walk on from the entry that it is given.
@@ -94,9 +94,8 @@ def add_at(table: Array, targets: Array, sources: Array | None, values: Array | 
     first = cupy.broadcast_to(dense[:1], (-(-length // _RUN), columns))
     entries = (targets, targets, dense) if plain else (targets, sources, values)
     steps = (stride // into.itemsize for stride in into.strides)
-    _scatter(
-        *entries, first, dense.strides[0] // dense.itemsize, length, plain, copies, columns, *steps, into
-    )
+    step = dense.strides[0] // dense.itemsize
+    _scatter(*entries, first, step, length, plain, copies, columns, *steps, into)
     if copies > 1:
         table += into.sum(axis=0)
     return table

@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -11,14 +11,14 @@ import cupy
 import cupyx
 import numpy as np
 
-from anyols._array import Array, spans
+from anyols._array import Array, HostArray, spans
 
 _SLICE_BYTES = 2**23
 _MOST_THREADS = 16
 _mine = threading.local()
 
 
-def start_upload(host: np.ndarray | Sequence[np.ndarray], dtype: np.dtype) -> Callable[[], Array]:
+def start_upload(host: HostArray, dtype: np.dtype) -> Callable[[], Array]:
     """`Backend.upload`. Data that is stored by columns stays so, since transposing on the host is slow."""
     if not isinstance(host, np.ndarray):
         target = cupy.empty((len(host), len(host[0])), dtype)
@@ -58,10 +58,8 @@ def _slices(host: np.ndarray, target: Array) -> Iterator[tuple[np.ndarray, Array
 def _copy(host: np.ndarray, target: Array, free: Any) -> None:
     with cupy.cuda.Device(target.device.id):
         if getattr(_mine, "device", None) != target.device.id:
-            _mine.stream, _mine.buffer = (
-                cupy.cuda.Stream(non_blocking=True),
-                cupyx.empty_pinned(_SLICE_BYTES, np.uint8),
-            )
+            _mine.stream = cupy.cuda.Stream(non_blocking=True)
+            _mine.buffer = cupyx.empty_pinned(_SLICE_BYTES, np.uint8)
             _mine.device = target.device.id
         staging = _mine.buffer[: target.nbytes].view(target.dtype).reshape(target.shape)
         np.copyto(staging, host, casting="unsafe")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from anyols._array import Array, Backend, HostArray, Kernel, Shards, register_pytrees, storable
+from anyols._array import Array, Backend, HostArray, Kernel, register_pytrees, storable
 from anyols._backends.jax import cuda, mesh
 from anyols._backends.jax.flow import CompiledFlow
 from anyols._backends.jax.loops import LoopedBlocks
@@ -46,7 +46,7 @@ class JaxBackend(Backend):
     def widened(self) -> contextlib.AbstractContextManager[Any]:
         return super().widened() if default_platform() == "tpu" else jax.enable_x64(True)
 
-    def shards(self, array: Array, axis: int) -> Shards | None:
+    def shards(self, array: Array, axis: int) -> mesh.MeshRows | None:
         return mesh.shards_of(array, axis) if isinstance(array, jax.Array) and array.ndim >= -axis else None
 
     def number_sharded(self, *labels: Array) -> tuple[np.ndarray, Array]:

@@ -18,13 +18,16 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True)
 class MeshRows:
-    """`Shards` for JAX."""
+    """A `function` here takes a device's rows of `matrices` and of `vectors`, and all of `shared`."""
 
     mesh: Any
     axes: tuple[str, ...]
     known: bool
+    """False where a compiler has yet to decide the layout, and splitting the rows is only a choice."""
 
     def reduce(self, function: Callable[..., T], merge: Any, matrices: Any, vectors: Any, shared: Any) -> T:
+        """Merge, or add, the results of every device."""
+
         def total(*arrays: Any) -> T:
             mine = function(*arrays)
             if merge is None:
@@ -34,6 +37,8 @@ class MeshRows:
         return self._on_each(total, jax.P(), matrices, vectors, shared)
 
     def map(self, function: Callable[..., T], matrices: Any, vectors: Any, shared: Any) -> T:
+        """Results that have the rows on their last axis, left on their devices."""
+
         def rows_first(*arrays: Any) -> T:
             return jax.tree.map(lambda a: jax.numpy.moveaxis(a, -1, 0), function(*arrays))
 
@@ -41,6 +46,7 @@ class MeshRows:
         return jax.tree.map(lambda a: jax.numpy.moveaxis(a, 0, -1), results)
 
     def place(self, array: Array, axis: int, like: Array) -> Array:
+        """`array`, with its rows along a negative `axis` spread as those of the matrix `like`."""
         spec = self._spec(array, axis)
         if isinstance(array, jax.core.Tracer) or isinstance(like, jax.core.Tracer):
             return array  # it is split on its way into `shard_map`
@@ -51,6 +57,7 @@ class MeshRows:
         return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)
 
     def local(self, matrices: Any, vectors: Any) -> Iterator[tuple[int, Any, Any]]:
+        """The first row and the concrete arrays of each device of this process."""
         for position, shard in enumerate(matrices[0].addressable_shards):
             if shard.replica_id == 0:
                 mine = jax.tree.map(lambda a, at=position: a.addressable_shards[at].data, (matrices, vectors))
@@ -113,12 +120,10 @@ def number(*labels: Array) -> tuple[np.ndarray, Array]:
     Each process sorts its own labels, and only the distinct ones are exchanged.
     """
     first = labels[0]
-    own = {
-        shards[0].index[0].start: np.rec.fromarrays([np.asarray(shard.data) for shard in shards])
-        if len(shards) > 1
-        else np.asarray(shards[0].data)
-        for shards in zip(*(array.addressable_shards for array in labels), strict=True)
-    }
+    own = {}
+    for shards in zip(*(array.addressable_shards for array in labels), strict=True):
+        columns = [np.asarray(shard.data) for shard in shards]
+        own[shards[0].index[0].start] = np.rec.fromarrays(columns) if len(columns) > 1 else columns[0]
     levels = np.unique(np.concatenate([np.unique(part) for part in own.values()]))
     if not first.is_fully_addressable:
         raw = np.frombuffer(levels.tobytes(), np.uint8)  # bytes are not narrowed on the way

@@ -35,7 +35,6 @@ class JaxSegments(Segments):
     def unique_inverse(self, labels: Array) -> tuple[Array, Array]:
         if platform_of(labels) != "cpu":
             return super().unique_inverse(labels)
-        levels, ids = NUMPY.segments.unique_inverse(
-            np.asarray(labels)
-        )  # the same memory, and nothing to compile
+        host = np.asarray(labels)  # the same memory, and nothing to compile
+        levels, ids = NUMPY.segments.unique_inverse(host)
         return jnp.asarray(levels), jnp.asarray(ids)

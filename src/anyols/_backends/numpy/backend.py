@@ -36,11 +36,9 @@ class NumPyBackend(Backend):
     tails_type = SciPyTails
 
     def kernel(self, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
-        return (
-            Kernel(functools.partial(gram_of_block, self))
-            if kind is Gram and y.shape[-1] <= FEW_OUTCOMES
-            else None
-        )
+        if kind is Gram and y.shape[-1] <= FEW_OUTCOMES:
+            return Kernel(functools.partial(gram_of_block, self))
+        return None
 
     def sparse(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
         return CompressedRows.of(self.segments, rows, columns, values, shape)

@@ -1,10 +1,11 @@
 """The Gram pass, in the layouts that NumPy's loops and BLAS are fast on."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from anyols._array import Array, Backend, CrossProducts, map_leaves, spans
+from anyols._array import Array, Backend, CrossProducts, Shift, map_leaves, spans
 from anyols._backends.numpy.columns import FEW_ELEMENTS, by_column
 from anyols._kernels import Block, Gram
 
@@ -15,30 +16,17 @@ _LONG_RESULT = 32  # from here matmul releases the interpreter lock, and can wri
 
 
 def gram_of_block(ops: Backend, job: Gram, block: Block) -> CrossProducts:
-    return _gram(ops, block.X, block.y, block.weights, job.shift.x, job.shift.y)
-
-
-def _gram(
-    ops: Backend, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array
-) -> CrossProducts:
+    X, y, weights, shift = block.X, block.y, block.weights, job.shift
+    if shift.x.ndim > 1:
+        return _gram_of_batch(ops, shift, block)
     (rows, p), k = X.shape[-2:], y.shape[-1]
-    if x_shift.ndim > 1 and rows * p > FEW_ELEMENTS:
-        batch = x_shift.shape[:-1]
-        X, y = (np.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (X, y))
-        each = [
-            _gram(ops, X[i], y[i], None if weights is None else weights[i], x_shift[i], y_shift[i])
-            for i in np.ndindex(batch)
-        ]
-        return map_leaves(lambda *parts: np.reshape(parts, (*batch, *parts[0].shape)), *each)
-    if x_shift.ndim > 1:
-        return CrossProducts.split(np, _batched_gram(X, y, weights, x_shift, y_shift), 1 + p)
     root = None if weights is None else np.sqrt(weights)
     if by_column(X):
-        z = _augmented(X, y, root, x_shift, y_shift)
+        z = _augmented(X, y, root, shift.x, shift.y)
         return CrossProducts.split(np, ops.columns.cross(z, z), 1 + p)
 
     # Copying rows into a wider matrix costs more than the two extra products.
-    x, outcomes = ops.columns.centre(X, x_shift, weights), ops.columns.centre(y, y_shift, weights)
+    x, outcomes = ops.columns.centre(X, shift.x, weights), ops.columns.centre(y, shift.y, weights)
     if root is None:
         root = np.ones(rows, x.dtype)
     else:
@@ -69,21 +57,23 @@ def _augmented(X: Array, y: Array, root: Array | None, x_shift: Array, y_shift: 
     return z
 
 
-def _batched_gram(X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Array:
-    """Cross-products of [1, X, y], for as many problems at a time as fit in cache."""
-    batch, rows, width = x_shift.shape[:-1], X.shape[-2], 1 + X.shape[-1] + y.shape[-1]
-    X, y = (np.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (X, y))
-    out = np.empty((*batch, width, width), x_shift.dtype)
+def _gram_of_batch(ops: Backend, shift: Shift, block: Block) -> CrossProducts:
+    """Large problems one by one, and small ones as many at a time as fit in cache."""
+    batch, (rows, p), weights = shift.x.shape[:-1], block.X.shape[-2:], block.weights
+    X, y = (np.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (block.X, block.y))
+    if rows * p > FEW_ELEMENTS:
+        each = []
+        for i in np.ndindex(batch):
+            own = replace(block, X=X[i], y=y[i], weights=None if weights is None else weights[i])
+            each.append(gram_of_block(ops, Gram(Shift(shift.x[i], shift.y[i])), own))
+        return map_leaves(lambda *parts: np.reshape(parts, (*batch, *parts[0].shape)), *each)
+    width = 1 + p + y.shape[-1]
+    out = np.empty((*batch, width, width), shift.x.dtype)
     with np.errstate():  # which also restores the buffer size
         np.setbufsize(256)  # so that short loops run in place, and not through a buffer
         for start, size in spans(batch[0], max(1, _CACHED_ELEMENTS // (math.prod(batch[1:]) * rows * width))):
             part = slice(start, start + size)
-            z = _augmented(
-                X[part],
-                y[part],
-                None if weights is None else np.sqrt(weights[part]),
-                x_shift[part],
-                y_shift[part],
-            )
+            root = None if weights is None else np.sqrt(weights[part])
+            z = _augmented(X[part], y[part], root, shift.x[part], shift.y[part])
             np.matmul(z, z.mT, out=out[part])
-    return out
+    return CrossProducts.split(np, out, 1 + p)

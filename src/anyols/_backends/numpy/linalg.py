@@ -46,6 +46,7 @@ class NumPyLinalg(Linalg):
 
     def norm(self, a: Array) -> Array:
         squares = np.vecdot(a, a)
+        # Floats end near exp(±87) and exp(±708). Well inside that, no square that matters was lost.
         unsafe = np.count_nonzero(np.abs(np.log(squares)) > (60 if a.itemsize == 4 else 600))
         return super().norm(a) if unsafe else np.sqrt(squares)
 
@@ -69,10 +70,10 @@ def _inverse_cholesky(gram: Array) -> Array:
     """The columns of the inverse factor."""
     columns = np.zeros_like(gram)
     for j in range(len(gram)):
-        along = np.einsum("lib,ib->lb", columns[:j, :j], gram[j, :j])
-        columns[j, j] = scale = 1 / np.sqrt(gram[j, j] - np.einsum("lb,lb->b", along, along))
-        along *= -scale
-        np.einsum("lib,lb->ib", columns[:j, :j], along, out=columns[j, :j])
+        above = np.einsum("lib,ib->lb", columns[:j, :j], gram[j, :j])  # column j of R, above the diagonal
+        columns[j, j] = scale = 1 / np.sqrt(gram[j, j] - np.einsum("lb,lb->b", above, above))
+        above *= -scale
+        np.einsum("lib,lb->ib", columns[:j, :j], above, out=columns[j, :j])
     return columns
 
 

@@ -71,8 +71,7 @@ class NumPySegments(Segments):
 
 def _sum_by(ids: Array, values: Array, count: int) -> Array:
     if len(values) > max(1, len(ids) // 256):
-        indicator = sparse.csc_array(
-            (np.ones(len(ids), values.dtype), ids, np.arange(len(ids) + 1)), (count, len(ids))
-        )
+        ones, starts = np.ones(len(ids), values.dtype), np.arange(len(ids) + 1)
+        indicator = sparse.csc_array((ones, ids, starts), (count, len(ids)))
         return (indicator @ values.T).T
     return np.array([np.bincount(ids, row, count) for row in values], values.dtype)

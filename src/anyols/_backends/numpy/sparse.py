@@ -26,9 +26,9 @@ class CompressedRows(Sparse):
         cls, segments: Segments, rows: Array, columns: Array, values: Array, shape: tuple[int, int]
     ) -> Sparse:
         index = np.int32 if max(len(rows), *shape) < 2**31 else np.int64
-        matrix = sparse.csr_array(
-            (values, (rows.astype(index, copy=False), columns.astype(index, copy=False))), shape
-        )
+        positions = rows.astype(index, copy=False), columns.astype(index, copy=False)
+        matrix = sparse.csr_array((values, positions), shape)
+        del positions
         matrix.eliminate_zeros()
         return cls(segments, matrix, shape, _bands(matrix))
 

@@ -94,11 +94,9 @@ def threaded_blas() -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def serial() -> Iterator[None]:
+def serial() -> contextlib.AbstractContextManager[int]:
     """Start no pool from this thread, and keep BLAS to one."""
-    with _limit.lowered(alone=True):
-        yield
+    return _limit.lowered(alone=True)
 
 
 def _map_ahead(

@@ -20,11 +20,9 @@ T = TypeVar("T")
 class Autograd(Flow):
     def stop_gradient(self, tree: T) -> T:
         tensors, structure = flatten(tree, torch.Tensor)
-        return (
-            unflatten(structure, map(torch.Tensor.detach, tensors))
-            if any(map(self.ops.tracks, tensors))
-            else tree
-        )
+        if not any(map(self.ops.tracks, tensors)):
+            return tree
+        return unflatten(structure, map(torch.Tensor.detach, tensors))
 
     def differentiable(self, result: T, inputs: Any, formula: Callable[[Any, T], T]) -> T:
         if not any(map(self.ops.tracks, flatten(inputs, torch.Tensor)[0])):
@@ -76,9 +74,9 @@ class TorchBackend(Backend):
         return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
     def tracks(self, array: Array) -> bool:
-        return array is not None and (
-            array.requires_grad or forward_ad.unpack_dual(array).tangent is not None
-        )
+        if array is None:
+            return False
+        return array.requires_grad or forward_ad.unpack_dual(array).tangent is not None
 
 
 @functools.cache

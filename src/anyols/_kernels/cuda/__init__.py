@@ -1,1 +1,1 @@
-"""CUDA kernels behind `Backend.gram` and `Backend.factor`, and the code that launches them."""
+"""CUDA kernels behind `Backend.kernel` and `Linalg.factor`, and the code that launches them."""

@@ -9,7 +9,7 @@ import numpy as np
 UNSUPPORTED = 0
 """Stands for the compute capability where the kernels cannot be built at all."""
 
-_OLDEST = 70
+_OLDEST = 70  # Volta
 _FAST_FLOAT64 = {70, 80, 90, 100}  # V100, A100, H100 and H200, B200. Others have 1/32 of the rate, or less.
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyols._array import Array
+from anyols._array import Array, Shift, map_leaves
 from anyols._kernels.cuda import sources
-from anyols._kernels.cuda.sources import Program, Sums
+from anyols._kernels.cuda.sources import TYPE_NAMES, Program, Sums
 from anyols._kernels.projected import LinearMap
 from anyols._kernels.splitting import Grid
 
@@ -31,32 +31,29 @@ class Device(NamedTuple):
 
 def gram(device: Device, X: Array, y: Array, weights: Array | None, x_shift: Array, y_shift: Array) -> Array:
     """The cross-products of [1, X, y], `(..., 1 + p + k, 1 + p + k)`. Like all results here, in float64."""
-    return _sweep(device, X, y, weights, x_shift, y_shift, Sums(weighted=weights is not None))
+    return _reduce(device, X, y, weights, Shift(x_shift, y_shift), Sums(weighted=weights is not None))
 
 
 def projected_gram(device: Device, X: Array, y: Array, weights: Array | None, mapping: LinearMap) -> Array:
-    """The cross-products of the design in the basis and the residuals, `(..., q + k, q + k)`."""
+    """The cross-products of the design times R⁻¹ and the residuals, `(..., q + k, q + k)`."""
     sums, first = Sums(weighted=weights is not None, mapped=True), _first_column(mapping)
-    return _sweep(device, X, y, weights, *mapping.shift, sums, _map(device.xp, mapping))[..., first:, first:]
+    return _reduce(device, X, y, weights, mapping.shift, sums, _map(device.xp, mapping))[..., first:, first:]
 
 
-def score_gram(
-    device: Device, X: Array, y: Array, weights: Array | None, mapping: LinearMap, repeats: bool
+def scores(
+    device: Device, X: Array, y: Array, weights: Array | None, mapping: LinearMap, repeats: bool, *labels: Any
 ) -> Array:
-    """`ScoreGram`."""
-    sums = Sums(weighted=0 if weights is None else 2 - repeats, mapped=True, scored=True)
+    """`ScoreGram`; or `ScoreSums`, if `labels` are the rows' ids and their count. Outcomes go one by one."""
+    weighted = 0 if weights is None else 2 - repeats
+    sums = Sums(weighted, mapped=True, scored=True, labelled=bool(labels))
+    results = []
+    for one in (slice(j, j + 1) for j in range(y.shape[-1])):
+        own = replace(mapping, beta=mapping.beta[..., one, :], scale=mapping.scale[..., one])
+        shift = Shift(mapping.shift.x, mapping.shift.y[..., one])
+        results.append(_reduce(device, X, y[..., one], weights, shift, sums, _map(device.xp, own), *labels))
+    table = results[0][..., None, :, :] if len(results) == 1 else device.xp.stack(results, axis=-3)
     first = _first_column(mapping)
-    return _each_outcome(device, X, y, weights, mapping, sums)[..., first:-1, first:-1]
-
-
-def score_sums(
-    device: Device, X: Array, y: Array, weights: Array | None, mapping: LinearMap, ids: Array, count: int
-) -> Array:
-    """`ScoreSums`."""
-    sums = Sums(weighted=0 if weights is None else 2, mapped=True, scored=True, labelled=True)
-    return _each_outcome(device, X, y, weights, mapping, sums, ids, count).mT[
-        ..., _first_column(mapping) :, :
-    ]
+    return table.mT[..., first:, :] if labels else table[..., first:-1, first:-1]
 
 
 def _first_column(mapping: LinearMap) -> int:
@@ -65,15 +62,14 @@ def _first_column(mapping: LinearMap) -> int:
 
 
 def _map(xp: Any, mapping: LinearMap) -> Array:
-    """The triangle that takes a row of [1, X, y], shifted, to its design in the basis and its residuals.
+    """The triangle that takes a row of [1, X, y], shifted, to its design times R⁻¹ and its residuals.
 
     The scales of the residuals follow on a row of their own.
     """
     first, last, k = _first_column(mapping), 1 + mapping.shift.x.shape[-1], mapping.scale.shape[-1]
     size = 16 * math.ceil((last + k) / 16)
-    batch = np.broadcast_shapes(
-        mapping.r_inverse.shape[:-2], mapping.beta.shape[:-2], mapping.scale.shape[:-1]
-    )
+    shapes = mapping.r_inverse.shape[:-2], mapping.beta.shape[:-2], mapping.scale.shape[:-1]
+    batch = np.broadcast_shapes(*shapes)
     matrix = xp.zeros((*batch, size + 1, size), np.float64)
     matrix[..., first:last, first:last] = mapping.r_inverse
     matrix[..., first:last, last : last + k] = -mapping.beta.mT
@@ -84,33 +80,19 @@ def _map(xp: Any, mapping: LinearMap) -> Array:
     return matrix
 
 
-def _each_outcome(
-    device: Device, X: Array, y: Array, weights: Array | None, mapping: LinearMap, sums: Sums, *labels: Any
-) -> Array:
-    results = []
-    for one in (slice(j, j + 1) for j in range(y.shape[-1])):
-        matrix = _map(
-            device.xp, replace(mapping, beta=mapping.beta[..., one, :], scale=mapping.scale[..., one])
-        )
-        shifts = mapping.shift.x, mapping.shift.y[..., one]
-        results.append(_sweep(device, X, y[..., one], weights, *shifts, sums, matrix, *labels))
-    return results[0][..., None, :, :] if len(results) == 1 else device.xp.stack(results, axis=-3)
-
-
-def _sweep(
+def _reduce(
     device: Device,
     X: Array,
     y: Array,
     weights: Array | None,
-    x_shift: Array,
-    y_shift: Array,
+    shift: Shift,
     sums: Sums,
     matrix: Array | None = None,
     ids: Array | None = None,
     count: int = 0,
 ) -> Array:
     xp, (n, p), k = device.xp, X.shape[-2:], y.shape[-1]
-    vectors = [a.shape[:-1] for a in (weights, x_shift, y_shift, ids) if a is not None]
+    vectors = [a.shape[:-1] for a in (weights, shift.x, shift.y, ids) if a is not None]
     shapes = [*vectors, *(a.shape[:-2] for a in (X, y, matrix) if a is not None)]
     batch = np.broadcast_shapes(*shapes) if any(shapes) else ()
     problems, width = math.prod(batch), 1 + p + k
@@ -119,17 +101,17 @@ def _sweep(
         return xp.ascontiguousarray(_stacked(xp, array, batch, axes), np.float64)
 
     X, y = _stacked(xp, X, batch, 2), _stacked(xp, y, batch, 2)
-    x_shift, y_shift = packed(x_shift, 1), packed(y_shift, 1)
+    x_shift, y_shift = packed(shift.x, 1), packed(shift.y, 1)
     # The kernel does not read what stands in for an argument that is not there.
     w = y_shift if weights is None else _stacked(xp, weights.astype(np.float64, copy=False), batch, 1)
     ids = y_shift if ids is None else _stacked(xp, ids.astype(np.int64, copy=False), batch, 1)
     matrix = y_shift if matrix is None else packed(matrix, 2)
     x_strides = _, row, column = _strides(X)
-    layout = (
-        "packed" if row == p and (column == 1 or p == 1) else "rows" if abs(column) < abs(row) else "columns"
-    )
+    layout = "rows" if abs(column) < abs(row) else "columns"
+    if row == p and (column == 1 or p == 1):
+        layout = "packed"
     short = n <= _SHORT_ROWS and problems > device.processors
-    kernel = sources.sums(sources.TYPE_NAMES[X.dtype], sources.TYPE_NAMES[y.dtype], p, k, layout, sums, short)
+    kernel = sources.sums(TYPE_NAMES[X.dtype], TYPE_NAMES[y.dtype], p, k, layout, sums, short)
 
     parts = _parts(device, kernel, n, problems)
     if kernel.pieces > 1:  # each part has a large result of its own
@@ -164,9 +146,7 @@ def split_gradient(device: Device, X: Array, y: Array, weights: Array | None, gr
     table = xp.ascontiguousarray(xp.concatenate(fields, axis=-1), np.float64)
     X, y = _stacked(xp, X, batch, 2), _stacked(xp, y, batch, 2)
     w = X[:, 0] if weights is None else _stacked(xp, weights.astype(np.float64, copy=False), batch, 1)
-    kernel = sources.gradient(
-        sources.TYPE_NAMES[X.dtype], sources.TYPE_NAMES[y.dtype], p, weights is not None
-    )
+    kernel = sources.gradient(TYPE_NAMES[X.dtype], TYPE_NAMES[y.dtype], p, weights is not None)
     parts = _parts(device, kernel, n, len(X) * k)
     out, sizes = xp.empty((*batch, k, parts, 2 * p + 3), np.float64), map(np.int64, (n, k, parts))
     arguments = X, *_strides(X), y, *_strides(y), w, *_strides(w), table, *sizes, out
@@ -178,21 +158,18 @@ def column_products(device: Device, G: Array, shift: Array, Z: Array, weights: A
     """`ColumnProducts`, as one `(..., q + 1, m)` array. It has batch axes only under vmap."""
     xp, (n, m), q = device.xp, G.shape[-2:], Z.shape[-1]
     if G.ndim > 2:
-        arrays: list[Array] = [G, shift, Z, *[weights] * (weights is not None)]
-        count = max(len(array) for array in arrays)
-        problems = ([array[i % len(array)] for array in arrays] + [None] for i in range(count))
-        return xp.stack([column_products(device, *problem[:4]) for problem in problems])
-    kernel = sources.columns(sources.TYPE_NAMES[G.dtype], q, weights is not None)
+        arrays = G, shift, Z, weights
+        count = max(len(array) for array in arrays if array is not None)
+        problems = (map_leaves(lambda array, i=i: array[i % len(array)], arrays) for i in range(count))
+        return xp.stack([column_products(device, *problem) for problem in problems])
+    kernel = sources.columns(TYPE_NAMES[G.dtype], q, weights is not None)
     shift, Z = xp.ascontiguousarray(shift, np.float64), Z.astype(np.float64, copy=False)
-    w, groups = (
-        shift if weights is None else weights.astype(np.float64, copy=False),
-        math.ceil(m / kernel.threads),
-    )
+    w = shift if weights is None else weights.astype(np.float64, copy=False)
+    groups = math.ceil(m / kernel.threads)
     parts = max(1, min(n // (8 * kernel.rows), _WAVES * kernel.resident * device.processors // groups))
     out, sizes = xp.empty((parts, q + 1, m), np.float64), map(np.int64, (n, m, parts))
-    device.launch(
-        kernel, parts * groups, G, *_strides(G), shift, Z, *_strides(Z), w, *_strides(w), *sizes, out
-    )
+    arguments = G, *_strides(G), shift, Z, *_strides(Z), w, *_strides(w), *sizes, out
+    device.launch(kernel, parts * groups, *arguments)
     return out[0] if parts == 1 else out.sum(axis=0)
 
 

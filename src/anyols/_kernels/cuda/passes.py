@@ -55,13 +55,13 @@ def _residual_products(ops: Backend, job: ResidualProducts, block: Block) -> Lau
 
 def _score_gram(ops: Backend, job: ScoreGram, block: Block) -> Launch:
     shape = (*job.map.beta.shape, job.map.beta.shape[-1])
-    return Launch(launch.score_gram, (*_rows(block), job.map, job.repeats), shape)
+    return Launch(launch.scores, (*_rows(block), job.map, job.repeats), shape)
 
 
 def _score_sums(ops: Backend, job: ScoreSums, block: Block) -> Launch:
-    batch, labels = job.map.beta.shape[:-2], ops.xp.reshape(block.labels, (*[1] * (block.X.ndim - 2), -1))
-    arguments = *_rows(block), job.map, labels, job.count
-    return Launch(launch.score_sums, arguments, (*batch, *job.shape, job.count))
+    labels = ops.xp.reshape(block.labels, (*[1] * (block.X.ndim - 2), -1))
+    shape = (*job.map.beta.shape[:-2], *job.shape, job.count)
+    return Launch(launch.scores, (*_rows(block), job.map, False, labels, job.count), shape)
 
 
 def _split_gradient(ops: Backend, job: SplitGradient, block: Block) -> Launch:
@@ -121,9 +121,8 @@ def twin_by_blocks(ops: Backend, job: Pass, block: Block) -> Any:
 
     def step(start: Any, length: int) -> Any:
         X, y = (ops.slice_rows(matrix, start, length, -2) for matrix in (block.X, block.y))
-        weights, labels = map_leaves(
-            lambda v: ops.slice_rows(v, start, length, -1), (block.weights, block.labels)
-        )
+        vectors = block.weights, block.labels
+        weights, labels = map_leaves(lambda v: ops.slice_rows(v, start, length, -1), vectors)
         return job.on_block(ops, replace(block, X=X, y=y, weights=weights, labels=labels))
 
     return ops.blocks.reduce(step, None, rows, size)
