@@ -265,3 +265,14 @@ def test_extra_memory_is_under_one_copy(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes + y.nbytes
+
+
+@pytest.mark.filterwarnings("ignore::anyols.RankWarning")
+@pytest.mark.parametrize("gap", [1, 1e-7, 3e-9])
+def test_other_data_is_refused_however_collinear_the_regressors(rng, gap):
+    (a, b, y, other), effects = rng.normal(size=(4, 300)), rng.integers(0, 10, (2, 300))
+    X, order = np.column_stack([a, a + gap * b]), rng.permutation(300)
+    fit = anyols.ols(X, y, absorb=list(effects))
+    assert np.isfinite(fit.with_cov("HC1", X[order], y[order], absorb=list(effects[:, order])).stderr).all()
+    with pytest.raises(ValueError, match="not the data of this fit"):
+        fit.with_cov("HC1", X, other, absorb=list(effects))

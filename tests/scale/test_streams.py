@@ -214,3 +214,13 @@ def test_progress_is_shown_on_request_and_not_in_a_log(capsys, rng):
     assert capsys.readouterr().err == ""
     anyols.ols_chunks(chunks, cov="HC0", progress=True)
     assert "pass 2" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore::anyols.RankWarning")
+@pytest.mark.parametrize("gap", [1e-4, 1e-6, 1e-7, 1e-8])
+def test_several_nearly_collinear_pairs(lib, rng, gap):
+    X, y = rng.normal(size=(6000, 4)), rng.normal(size=6000)
+    X[:, 1::2] = X[:, ::2] + gap * X[:, 1::2]
+    chunks = [(lib(X[half]), y[half]) for half in np.s_[:3000, 3000:]]
+    assert_close(anyols.ols_chunks(iter(chunks)).stderr, anyols.ols(X, y).stderr, 1e-15 / gap)
+    assert_close(anyols.ols_chunks(chunks, cov="HC1").stderr, anyols.ols(X, y, cov="HC1").stderr, 1e-15 / gap)

@@ -1,5 +1,7 @@
 """Many columns: more than there are rows, or many of them aliased."""
 
+import warnings
+
 import numpy as np
 import pytest
 from libraries import host
@@ -62,3 +64,12 @@ def test_many_aliased_columns(lib, seed):
     fit, kept = anyols.ols(lib(X), y), in_order(design)
     assert np.flatnonzero(~host(fit.aliased)).tolist() == kept
     assert_close(host(fit.coef)[kept], np.linalg.lstsq(design[:, kept], y)[0], 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_wide_fit_predicts_its_own_rows_whatever_their_weights(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(10, 200)), rng.normal(size=10)
+    fit = anyols.ols(X, y, weights=10 ** rng.uniform(-6, 6, 10))
+    with warnings.catch_warnings(action="error"):
+        assert_close(fit.predict(X), y, 1e-6)

@@ -22,12 +22,11 @@ from anyols._kernels import Block, Counted, Counts, Design, Gram, Pass, as_count
 from anyols._linalg.accuracy import lost_by_subtraction
 from anyols._linalg.cholesky_qr import cholesky_qr
 from anyols._linalg.householder import QR, TallQR, qr_of
-from anyols._linalg.iterate import conclude
+from anyols._linalg.iterate import Iterate
 from anyols._linalg.normal_equations import FirstPass, solve_gram
 from anyols._linalg.problem import scaled_problem
 from anyols._linalg.refinement import correct_from_residuals
 from anyols._linalg.settings import Method, Settings, tolerances
-from anyols._linalg.solution import Solution
 from anyols._rows import DenseRows, take_last
 
 FACTOR_ROUNDINGS = 4
@@ -186,12 +185,6 @@ def factor_rows(rows: DenseRows, by_householder: bool) -> tuple[Factor, int]:
 _EXACT = Settings(True, Method(), x_eps=(0.0,), y_eps=0.0, printed=0.0, offset_floor=0.0)
 
 
-def _of_solution(solution: Solution) -> Factor:
-    r, counts = solution.r_factor[0, ...], Counts(solution.nobs[0], solution.log_weight[0])
-    shift = Shift(solution.x_shift[0, :], solution.y_shift)
-    return Factor(shift, r, r @ solution.beta.mT, solution.residual_norm, counts)
-
-
 @compiled
 def _by_normal_equations(rows: DenseRows) -> tuple[Factor, FirstPass]:
     ops, xp, shift = rows.ops, rows.ops.xp, rows.guess_means()
@@ -225,13 +218,23 @@ def _by_cholesky_qr(rows: DenseRows, first: FirstPass) -> tuple[Factor, Array, A
     iterate = ops.flow.when(
         reread, lambda: correct_from_residuals(rows, problem, found.iterate), found.iterate
     )
-    # R is the inverse of an inverse, which has lost too much once the Gram matrix is singular to rounding.
-    accurate = (problem.status != 0) | (~found.unsettled & (found.condition * rows.eps < 1))
-    return (
-        _of_solution(conclude(ops, iterate, iterate.beta, problem, problem.status)),
-        problem.status,
-        accurate,
+    r, error = _invert(ops, iterate, problem.status == 0)
+    # It must be as good as Householder's, whose error is eps times the condition number of the design.
+    sound = (
+        ~found.unsettled & (found.condition * rows.eps < 1) & (error < 16 * rows.eps * found.condition**0.5)
     )
+    factor = Factor(problem.shift, r, r @ iterate.beta.mT, iterate.residual_norm, problem.counts)
+    return factor, problem.status, sound | (problem.status != 0)
+
+
+def _invert(ops: Backend, iterate: Iterate, finite: Array) -> tuple[Array, Array]:
+    """R, with zero rows for aliased columns, and the largest error in R·R⁻¹."""
+    xp, identity = ops.xp, ops.eye(iterate.kept.shape[-1], iterate.r_inverse)
+    r_inverse = xp.where(finite & xp.all(xp.isfinite(iterate.r_inverse)), iterate.r_inverse, identity)
+    # Substitution makes R⁻¹·R the identity, but it is R·R⁻¹ that counts. Reversing the order swaps the two.
+    r = xp.flip(ops.linalg.invert_triangle(xp.flip(r_inverse.mT))).mT
+    kept = iterate.kept[:, None]
+    return xp.where(kept, r, 0.0), xp.max(xp.where(kept & kept.mT, xp.abs(r @ r_inverse - identity), 0.0))
 
 
 @compiled

@@ -15,6 +15,7 @@ from anyols._linalg.solution import Solution
 from anyols._status import FAILED
 
 _ROUNDING = 1e-11  # what a solve may leave of the normal equations, as a share of the fitted terms
+_BOUND_MARGIN = 100  # bounds that decide the rank are this much above the errors themselves
 
 
 @pytree
@@ -40,7 +41,7 @@ def check_of(solution: Solution, error_bounds: tuple[Array, Array] | None = None
         solution.terms_norm + solution.residual_norm
     )
     if error_bounds is not None:
-        x_bound, y_bound = error_bounds
+        x_bound, y_bound = (bound / _BOUND_MARGIN for bound in error_bounds)
         tolerance = tolerance + norm(norm(solution.kept_r_inverse) * x_bound)
         rounding = rounding + y_bound + norm(solution.beta * x_bound)
     # The step is as long as the residuals, so that a change in y is judged against them.

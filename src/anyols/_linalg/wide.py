@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from anyols._array import Array, compiled, flag, positive
 from anyols._kernels import Block
-from anyols._linalg.settings import ROUNDING_UNITS, Settings, tolerances
+from anyols._linalg.settings import OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
 from anyols._linalg.solution import Solution
 from anyols._rows import DenseRows, Rows
 from anyols._status import ZERO_COLUMN, Status
@@ -36,7 +36,7 @@ def solve_wide(
         leading = DenseRows(block.X[:, :head], block.y, block.weights, rows.dtype, frequency=block.frequency)
         solution = solve(leading, settings._replace(x_eps=settings.x_eps[:head]))
         rest = ops.columns.centre(block.X[:, head:], ops.full((p - head,), 0, solution.beta), block.weights)
-        if not ops.may_hold((solution.rank != used) | ~xp.all(xp.isfinite(rest))):
+        if not ops.may_hold((solution.rank != used) | (used == 0) | ~xp.all(xp.isfinite(rest))):
             return _with_rest(solution, replace(block, X=leading.X), rest, eps=max(settings.x_eps))
     return None
 
@@ -55,15 +55,24 @@ def _with_rest(solution: Solution, block: Block, rest: Array, *, eps: float) -> 
     design = block.shifted(ops, mapping.shift).combine(
         ops.eye(solution.beta.shape[-1], rest), solution.intercept
     )
-    slopes = mapping.r_inverse @ (mapping.r_inverse.mT @ block.weighted(design)) @ (rest - shift[:, None]).mT
+    regress = mapping.r_inverse @ (mapping.r_inverse.mT @ block.weighted(design))
+    columns, slopes = rest - shift[:, None], 0.0
+    for _ in range(2):  # the second step is one of iterative refinement
+        step = regress @ columns.mT
+        columns, slopes = columns - step.mT @ design, slopes + step
     # As for any aliased column, the null vector is scaled by the most that rounding could leave of it.
     terms = raw + norm(block.root_weighted(ops, design)) @ xp.abs(slopes)
-    scale = 1 / positive(ops, max(ROUNDING_UNITS * eps, tolerances(ops, raw.dtype).pivot) * terms)
+    left = norm(xp.where(weights == 0, 0.0, columns)) * xp.sqrt(xp.max(weights))
+    rounding = max(ROUNDING_UNITS * eps, tolerances(ops, raw.dtype).pivot)
+    scale = 1 / positive(ops, xp.maximum(rounding * terms, left))
     r_inverse = ops.linalg.bordered(solution.r_inverse[0, ...], -slopes * scale, scale)
 
-    constant = centred <= max(eps, tolerances(ops, raw.dtype).eps) * raw
-    columns = (
-        flag(ops, constant, Status.CONSTANT_COLUMN) | flag(ops, raw == 0, ZERO_COLUMN) | int(Status.ALIASED)
+    constant = centred <= ROUNDING_UNITS * tolerances(ops, raw.dtype).eps * raw
+    offset = ~constant & (max(ROUNDING_UNITS * eps, OFFSET_FLOOR) * raw > centred / 100)
+    status = (
+        flag(ops, constant, Status.CONSTANT_COLUMN)
+        | flag(ops, offset, Status.LARGE_OFFSET)
+        | int(Status.ALIASED)
     )
 
     def longer(vectors: Array, more: Array) -> Array:
@@ -77,6 +86,6 @@ def _with_rest(solution: Solution, block: Block, rest: Array, *, eps: float) -> 
         beta=longer(solution.beta, zeros),
         coef=longer(solution.coef, zeros),
         unit_stderr=longer(solution.unit_stderr, zeros),
-        column_status=longer(solution.column_status, columns),
-        status=solution.status | xp.max(columns & ~ZERO_COLUMN),
+        column_status=longer(solution.column_status, status | flag(ops, raw == 0, ZERO_COLUMN)),
+        status=solution.status | xp.max(status & int(Status.CONSTANT_COLUMN)) | xp.max(status),
     )
