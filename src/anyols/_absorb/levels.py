@@ -1,4 +1,4 @@
-"""What the labels alone decide: links, connected components and degrees of freedom."""
+"""What the labels alone decide: links, connected components, nesting and the rank of pairs."""
 
 import itertools
 from collections.abc import Sequence

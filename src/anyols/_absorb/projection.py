@@ -20,11 +20,11 @@ from anyols._linalg import tolerances
 MARGIN = 100
 """What is within this factor of the `accuracy` may be error alone."""
 MOST_ITERATIONS = 10_000
-_PLAIN_ITERATIONS = 14
-_SINGLE_ITERATIONS = 100
-_SINGLE_RIDGE = 1e-4
-_COARSE_LEVELS = 512
-_MOST_HOPS = 300
+_PLAIN_ITERATIONS = 14  # before the coarse solve is built
+_SINGLE_ITERATIONS = 100  # in float32, which has no coarse solve
+_SINGLE_RIDGE = 1e-4  # as a share of each level's weight
+_COARSE_LEVELS = 512  # of each effect, since the coarse matrix is dense
+_MOST_HOPS = 300  # a level farther from every seed is left out of the coarse solve
 
 
 def accuracy(ops: Backend, dtype: object) -> float:

@@ -92,8 +92,8 @@ def _demean(
     inner = rows.changed(working_type=given.dtype, weights=narrow(rows.weights))
     within = DemeanedRows(inner, *narrow((within.shift, within.effects, bounds)))
     pairs = tuple(components[pair] for pair in sorted(components))
-    found = narrow((pairs, parameters, singletons, y.centred, error))
-    return Within(within, tuple(present), *found, status=status)  # type: ignore[misc]
+    pairs, parameters, singletons, y_norm, error = narrow((pairs, parameters, singletons, y.centred, error))
+    return Within(within, tuple(present), pairs, parameters, singletons, y_norm, error, status)
 
 
 def _rows_in_use(

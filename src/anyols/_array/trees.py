@@ -38,11 +38,10 @@ def map_leaves(function: Callable[..., Any], tree: T, *others: T) -> T:
     if tree is None:
         return tree
     if (fields := _classes.get(type(tree))) is not None:
-        values = ([getattr(each, name) for each in (tree, *others)] for name in fields)
-        parts = [
-            v[0] if fixed else map_leaves(function, *v)
-            for v, fixed in zip(values, fields.values(), strict=True)
-        ]
+        parts = []
+        for name, fixed in fields.items():
+            values = [getattr(each, name) for each in (tree, *others)]
+            parts.append(values[0] if fixed else map_leaves(function, *values))
         return type(tree)(*parts)
     if not isinstance(tree, tuple):
         return function(tree, *others)

@@ -15,6 +15,8 @@ class Pass(abc.ABC):
     """Whether NaN in the rows always reaches the result, so that clean rows need no screening."""
     square: ClassVar[bool] = True
     """Whether its result is about p × p, so that a block should have more rows than that."""
+    halo: int = 0
+    """How many rows a block needs on either side of its own."""
 
     @abc.abstractmethod
     def on_block(self, ops: Backend, block: Block) -> Any:
@@ -37,11 +39,6 @@ class Pass(abc.ABC):
     @property
     def outputs(self) -> int:
         """How many values the twin makes of a row, beyond a copy. Blocks are sized by it."""
-        return 0
-
-    @property
-    def halo(self) -> int:
-        """How many rows a block needs on either side of its own."""
         return 0
 
 

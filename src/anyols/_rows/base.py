@@ -38,6 +38,7 @@ class Rows(abc.ABC):
     """A new kind of rows supplies `stored`, `read` and `changed`."""
 
     on_one_device: ClassVar[bool] = True
+    error_bounds: tuple[Array, Array] | None = None
 
     @property
     @abc.abstractmethod
@@ -71,10 +72,6 @@ class Rows(abc.ABC):
     @property
     def all_weights_one(self) -> bool:
         return self.stored.weights is None and not self.stored.drop_missing
-
-    @property
-    def error_bounds(self) -> tuple[Array, Array] | None:
-        return None
 
     def gathered(self, feature: str) -> Any:
         """These rows, for a `feature` that needs them on one device."""

@@ -12,7 +12,7 @@ from anyols._rows.indexed import IndexedRows
 
 T = TypeVar("T")
 
-_MOST_MASKED = 10**8
+_MOST_MASKED = 10**8  # entries of the index, in which traced labels pad every group to all the rows
 
 
 class Batch(NamedTuple):

@@ -14,6 +14,7 @@ class IndexedRows(Rows):
     inner: Rows
     index: Array
     """Positions in `inner`; -1 is an absent row. Any axes beyond those of its batch make more problems."""
+    all_weights_one = False
 
     @classmethod
     def of(cls, inner: Rows, index: Array) -> "IndexedRows":
@@ -31,10 +32,6 @@ class IndexedRows(Rows):
     @property
     def batch(self) -> tuple[int, ...]:
         return self.inner.batch + tuple(self.index.shape[len(self.inner.batch) : -1])
-
-    @property
-    def all_weights_one(self) -> bool:
-        return False
 
     def changed(self, **changes: Any) -> Rows:
         return replace(self, inner=self.inner.changed(**changes))

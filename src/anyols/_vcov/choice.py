@@ -10,11 +10,8 @@ from anyols._vcov.hc import HC
 _BY_NAME: dict[str, Covariance] = {"classical": Classical()} | {f"HC{i}": HC(i) for i in range(4)}
 
 _SYNONYMS = {
-    "classical": ("classical", "classic", "nonrobust", "iid", "ols", "const", "unadjusted", "homoskedastic"),
-    "HC0": ("hc0",),
-    "HC1": ("hc1", "robust", "hetero"),  # as in Stata and fixest
-    "HC2": ("hc2",),
-    "HC3": ("hc3",),
+    "classical": ("classic", "nonrobust", "iid", "ols", "const", "unadjusted", "homoskedastic"),
+    "HC1": ("robust", "hetero"),  # as in Stata and fixest
 }
 """Names from other packages that have one meaning, in lower case and without punctuation."""
 
@@ -38,9 +35,9 @@ def choose_covariance(cov: Any) -> Covariance:
         return cov
     # pyfixest names its estimator in the key of a dict.
     word = re.sub(r"[\W_]", "", str(cov).lower()) if isinstance(cov, str | dict) else ""
-    for name, synonyms in _SYNONYMS.items():
-        if isinstance(cov, str) and word in synonyms:
-            return _BY_NAME[name]
+    for name, covariance in _BY_NAME.items():
+        if isinstance(cov, str) and word in (name.lower(), *_SYNONYMS.get(name, ())):
+            return covariance
     for pattern, advice in _ADVICE.items():
         if re.fullmatch(pattern, word):
             raise ValueError(f"cov={cov!r} does not say enough. {advice}")

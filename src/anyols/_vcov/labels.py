@@ -19,15 +19,12 @@ T = TypeVar("T")
 class _Presence(SumByLabel):
     count: int = static()
     batch: tuple[int, ...] = static()
+    shape = (1,)
 
     def values(self, ops: Backend, block: Block) -> Array:
         if block.weights is None:
             return ops.full((*self.batch, 1, block.X.shape[-2]), 1, block.X, block.dtype)
         return ops.cast(block.weights != 0, block.dtype)[..., None, :]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (1,)
 
 
 @compiled

@@ -15,7 +15,7 @@ from anyols._vcov.labels import label_status, outside_range, rows_by_label
 from anyols._vcov.periods import periods, read_times, refuse_offset_units
 from anyols._vcov.scores import Scores
 
-_MOST_REPEATED_ROWS = 10**8
+_MOST_REPEATED_ROWS = 10**8  # each repeat has an entry in an index
 
 
 class NeweyWest(Covariance):
@@ -124,16 +124,12 @@ class _BartlettSum(ScorePass):
 
     gaps: Array
     span: Array
-    reach: int = static()
+    halo: int = static()
     copies = 2
 
     def on_block(self, ops: Backend, block: Block) -> Array:
         gaps = ops.slice_rows(self.gaps, block.start, block.X.shape[-2], -1)
-        return bartlett(ops, self.map.scores(ops, block), gaps, self.span, self.reach)
-
-    @property
-    def halo(self) -> int:
-        return self.reach
+        return bartlett(ops, self.map.scores(ops, block), gaps, self.span, self.halo)
 
 
 def _repeated(rows: Rows, time: Array | None, unit: Codes | None) -> tuple[Rows, Array | None, Codes | None]:

@@ -14,8 +14,8 @@ from anyols._backends.cupy.staged import Staged
 Stage = Callable[[list[Array]], tuple[list[Array], Hashable]]
 """From arrays to arrays, and the structure that they belong in."""
 
-_MOST_BYTES = 2**21
-_MOST_GRAPHS = 128
+_MOST_BYTES = 2**21  # of the arguments, which every replay copies
+_MOST_GRAPHS = 128  # each keeps a memory pool of its own
 _state = threading.local()
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from anyols._array import Array
 
-_THREADS = 2**17
-_SHORT = 64
+_THREADS = 2**17  # enough to fill the device
+_SHORT = 64  # up to this length, an inner product is the work of one thread
 _RUN = 8  # entries that one thread of `_scatter` adds up
 _SMALL_WORK = 2**24
 
@@ -58,8 +58,7 @@ subtract_where_weighted = cupy.ElementwiseKernel(
 # A thread takes a run of entries in one column, and adds to the table when the target changes.
 _scatter = cupy.ElementwiseKernel(
     "raw I targets, raw J sources, raw T values, T first, int64 step, int64 length, bool plain, "
-    "int64 copies, "
-    "int64 columns, int64 copy_step, int64 row_step, int64 column_step",
+    "int64 copies, int64 columns, int64 copy_step, int64 row_step, int64 column_step",
     "raw T table",
     f"""
     const long long run = i / columns, start = run * {_RUN}, end = min(start + {_RUN}, length);

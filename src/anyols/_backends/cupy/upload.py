@@ -13,7 +13,7 @@ import numpy as np
 
 from anyols._array import Array, HostArray, spans
 
-_SLICE_BYTES = 2**23
+_SLICE_BYTES = 2**23  # the size of each thread's page-locked buffer
 _MOST_THREADS = 16
 _mine = threading.local()
 

@@ -12,7 +12,6 @@ from anyols._backends.jax.platforms import platform_of
 
 T = TypeVar("T")
 
-
 _CPU_BLOCK_BYTES = 2**21  # a block and its copies stay in cache
 
 

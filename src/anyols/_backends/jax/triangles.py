@@ -13,7 +13,7 @@ from jax import lax
 
 from anyols._array import Array, Linalg
 
-_PIECE_WORK = 2**15
+_PIECE_WORK = 2**15  # matrices times q³, too little for JAX to share among threads
 
 
 def _in_pieces(function: Callable[[Array], Array], change: Callable[[Array, Array], Array]) -> Any:

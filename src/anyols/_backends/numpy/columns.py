@@ -10,7 +10,7 @@ FEW_ELEMENTS = 2**15  # they fit in a core's own cache, where layout hardly matt
 _FEW_COLUMNS = 5  # a loop along so short a row is all overhead
 _LONG_LOOP = 8192  # below this, NumPy copies a broadcast operand through a buffer
 _MARGIN = 64  # values: several cache lines
-_RUN = 16
+_RUN = 16  # the length of the short runs of `running_sum`
 
 
 class NumPyColumns(Columns):

@@ -11,7 +11,7 @@ from anyols._kernels import Block, Gram
 
 FEW_OUTCOMES = 8
 """With more, the products between outcomes, which are not wanted, would cost too much."""
-_CACHED_ELEMENTS = 2**17
+_CACHED_ELEMENTS = 2**17  # a megabyte of float64
 _LONG_RESULT = 32  # from here matmul releases the interpreter lock, and can write in place
 
 

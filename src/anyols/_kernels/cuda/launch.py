@@ -12,9 +12,9 @@ from anyols._kernels.cuda.sources import TYPE_NAMES, Program, Sums
 from anyols._kernels.projected import LinearMap
 from anyols._kernels.splitting import Grid
 
-_WAVES = 2
-_UNEVEN_WAVES = 6
-_SHORT_ROWS = 1024
+_WAVES = 2  # how many times the blocks of a launch fill the device
+_UNEVEN_WAVES = 6  # the same, where the result is in pieces
+_SHORT_ROWS = 1024  # up to here, a problem of a large batch is the work of one warp
 
 
 class Device(NamedTuple):

@@ -37,7 +37,7 @@ TYPE_NAMES = {np.dtype(name): name for name in _C_TYPES}
 class Sums(NamedTuple):
     """What a pass adds up; see sums.cu."""
 
-    weighted: int = 0
+    weighted: int = 0  # rows are multiplied by the roots of their weights (1), or by their weights (2)
     mapped: bool = False
     scored: bool = False
     labelled: bool = False
