@@ -11,6 +11,8 @@ from oracles import assert_close, r_cases, r_data
 import anyols
 from anyols import Cluster, Codes, Status
 from anyols._absorb import projection
+from anyols._backends import backend_of
+from anyols._rows import DemeanedRows
 
 
 def dummies(*effects):
@@ -276,3 +278,12 @@ def test_other_data_is_refused_however_collinear_the_regressors(rng, gap):
     assert np.isfinite(fit.with_cov("HC1", X[order], y[order], absorb=list(effects[:, order])).stderr).all()
     with pytest.raises(ValueError, match="not the data of this fit"):
         fit.with_cov("HC1", X, other, absorb=list(effects))
+
+
+def test_rows_are_demeaned_by_blocks_even_where_kernels_could_take_them_all(lib, rng, monkeypatch):
+    (X, y), ids, sizes = rng.normal(size=(2, 203)), rng.integers(0, 9, 203), []
+    read = DemeanedRows.read
+    monkeypatch.setattr(type(backend_of(lib(y)).blocks), "block_bytes", lambda *_: 2**11)
+    monkeypatch.setattr(DemeanedRows, "read", lambda rows, pick: sizes.append(pick.size) or read(rows, pick))
+    anyols.ols(lib(X), y, absorb=ids, cov="HC1")
+    assert 0 < max(sizes) < 100

@@ -68,7 +68,7 @@ def revisit(
         if ops.known_to_hold(other):
             raise_on_bad_value(given)
             raise_on_failure(Status.OTHER_DATA)
-        classical = Estimates(fit.solution, Vcov("", status=flag(ops, other, Status.OTHER_DATA)))
+        classical = Estimates(fit.solution, Vcov(status=flag(ops, other, Status.OTHER_DATA)))
         return work(Revisited(classical, rows, scores, labels))
 
     def checked_groups(rows: IndexedRows, fit: Estimates) -> T:

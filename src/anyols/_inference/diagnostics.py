@@ -33,7 +33,7 @@ def diagnostics(fit: Estimates, rows: Rows, settings: Settings) -> Diagnostics:
     residuals, counts = _residuals(fit, rows)
     X = rows.stored.X if rows is rows.stored else rows.block(0, rows.length).X
     squares = DenseRows(X, (residuals * residuals).mT, counts, rows.dtype, frequency=rows.stored.frequency)
-    return _statistics(fit, Estimates(solve(squares, settings), Vcov("")), residuals, counts)
+    return _statistics(fit, Estimates(solve(squares, settings), Vcov()), residuals, counts)
 
 
 @compiled

@@ -25,7 +25,7 @@ def fit_arrays(
         task = prepare(data, covariance, options, target, drop_singletons)
         rows = task.rows
         with contextlib.nullcontext() if rows.X is data.X else rows.ops.scope(rows.X):
-            return finish(estimate(task), task.model, rows)
+            return as_fit(estimate(task), task.model, rows)
 
 
 def estimate(task: Task) -> Estimates:
@@ -60,7 +60,7 @@ def fit_rows(
     return Estimates(solution, covariance.estimate(rows, Scores(solution), labels))
 
 
-def finish(fit: Estimates, model: Model, rows: DenseRows | None = None) -> Fit:
+def as_fit(fit: Estimates, model: Model, rows: DenseRows | None = None) -> Fit:
     """The `Fit`, after any error or warning that its status calls for. A bad value is sought in `rows`."""
     ops, fit = fit.ops, with_status(fit)
     if ops.known_to_hold(status := fit.status):

@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 from anyols._array import Array, Linalg
 
 _LARGEST = 24  # beyond this, a call to LAPACK is little beside its work
+_WIDE = 200  # from here, arithmetic outweighs calls
 _FEWEST = 16  # matrices, to pay for a loop over their columns
 
 
@@ -20,6 +21,15 @@ class NumPyLinalg(Linalg):
             return _factor(gram) if _suits(gram) else super().factor(gram)
         r_inverse = self.inverse_cholesky(gram)  # rounding in Cholesky does not depend on the scaling
         return r_inverse, self.condition(r_inverse * np.sqrt(gram.diagonal())[:, None])
+
+    def condition(self, r_inverse: Array) -> Array:
+        if r_inverse.ndim > 2 or len(r_inverse) < _WIDE:
+            return super().condition(r_inverse)
+        # A product of triangles is a third of the work. It gives half of the symmetric result.
+        (lauum,) = lapack.get_lapack_funcs(("lauum",), (r_inverse,))
+        half = lauum(r_inverse)[0]
+        squares = np.einsum("ij,ij->i", half, half) + np.einsum("ij,ij->j", half, half)
+        return np.sqrt(np.max(squares - half.diagonal() ** 2))
 
     def invert_triangle(self, upper: Array) -> Array:
         return _invert_triangle(upper) if _suits(upper) else super().invert_triangle(upper)

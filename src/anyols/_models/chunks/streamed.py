@@ -13,7 +13,7 @@ from anyols._kernels import Pass
 from anyols._linalg import METHODS, Factor, Settings, check_of, differs, solve
 from anyols._models.chunks.reading import Piece, in_chunk
 from anyols._models.chunks.statistics import SufficientStatistics, statistics_of
-from anyols._models.driver import finish, fit_rows
+from anyols._models.driver import as_fit, fit_rows
 from anyols._report import raise_on_failure
 from anyols._rows import Rows
 from anyols._status import Status
@@ -88,7 +88,7 @@ def fit_statistics(
                 raise
             fit = fit_rows(rows, unrefined, covariance, {}, factor)
         names = coefficient_names(options.names, layout.labels, layout.p, options.intercept)
-        return finish(fit, layout.model(names, options.missing, statistics.rows))
+        return as_fit(fit, layout.model(names, options.missing, statistics.rows))
 
 
 def _on_piece(work: Callable[[Piece], T], piece: Piece) -> T:

@@ -10,7 +10,7 @@ from anyols._backends import backend_of
 from anyols._fit import Fit
 from anyols._inference.estimates import Estimates
 from anyols._inputs import Codes, Data, Options, check_count, raise_on_bad_value
-from anyols._models.driver import finish
+from anyols._models.driver import as_fit
 from anyols._models.rolling import running, windows
 from anyols._models.task import Task, prepare
 from anyols._rows import DenseRows, by_outcome, refit
@@ -79,7 +79,7 @@ def rolling_ols(
         if not ops.may_hold(~fit.has(Status.SHORT_WINDOW)):
             message = f"No window has {least} rows in use, so every result is NaN. Lower min_nobs."
             warn(message, InferenceWarning)
-        return finish(fit, task.model._replace(rows=0, groups=None, windows=True), rows)
+        return as_fit(fit, task.model._replace(rows=0, groups=None, windows=True), rows)
 
 
 def _check_window(window: Any, min_nobs: Any, rows: DenseRows, q: int) -> tuple[int, int]:
