@@ -11,7 +11,12 @@ _OLD_SCIPY = scipy.__version__.startswith("1.16.")
 
 class SciPyTails(Tails):
     def t_critical(self, level: float, df: Array) -> Array:
-        return -special.stdtrit(df, (1 - level) / 2).astype(df.dtype)
+        t = -special.stdtrit(df, (1 - level) / 2)
+        if _OLD_SCIPY:  # its search stops at about eleven digits. t² / (df + t²) has a beta distribution.
+            half = np.asarray(df, float) / 2
+            odds = special.betaincinv(0.5, half, level) / special.betainccinv(half, 0.5, level)
+            t = np.where(np.isinf(df), -special.ndtri((1 - level) / 2), np.sqrt(2 * half * odds))
+        return t.astype(df.dtype)
 
     def log_f_tail(self, log_f: Array, df1: Array, df2: Array) -> Array:
         dtype = log_f.dtype
