@@ -111,6 +111,7 @@ STRAYS = {
     "2020-03-08 ?T?20": pd.date_range("2020-01-01 16:00", periods=365, tz="America/New_York").tz_convert(
         None
     ),
+    "2020-01-03 ?T?12": moved(pd.date_range("2020", periods=8), [2], 2 * HOURS),
     "has 1931": moved(1900 + 5 * np.arange(20), [6], 1),
     "has 421": moved(60.0 * np.cumsum(np.arange(40) % 3 + 2), [1], 121),
 }
@@ -174,6 +175,9 @@ def test_units_on_offset_grids(rng):
     (unit, day), (x, y) = np.divmod(np.arange(200), 50), series(rng, 200)
     with pytest.raises(ValueError, match="units are offset"):
         anyols.ols(x, y, cov=NeweyWest(5, 24 * day + 6 * (unit % 2), unit))
+    closes = np.datetime64("2020-01-01T04") + 24 * day + 12 * (unit % 2)
+    with pytest.raises(ValueError, match="units are offset"):
+        anyols.ols(x, y, cov=NeweyWest(5, closes, unit))
     in_turn = 4 * day + unit  # every period is some unit's
     expected = anyols.ols(x, y, cov=NeweyWest(5, Codes(in_turn, 200), unit))
     assert_close(anyols.ols(x, y, cov=NeweyWest(5, in_turn, unit)).cov, expected.cov)

@@ -31,7 +31,11 @@ def refuse_offset_units(ops: Backend, times: Times, units: Codes, lags: int) -> 
     if times.clocks is None or ops.is_traced(units.ids):
         return
     ticks = times.clocks.ticks if times.clocks.wall is None else times.clocks.wall
-    if (np.diff(ticks) > 1).any() and are_offset(ticks[ops.to_host(times.ids)], ops.to_host(units.ids), lags):
+    days = times.clocks.days
+    if days is None and (np.diff(ticks) == 1).all():  # no place is empty
+        return
+    ids = ops.to_host(times.ids)
+    if are_offset(ticks[ids], None if days is None else days[ids], ops.to_host(units.ids), lags):
         raise ValueError(
             "time has a common step within each unit, but the units are offset from each other, which would "
             "shorten the period and every lag. Round it to that step. If it is meant, pass whole periods as "

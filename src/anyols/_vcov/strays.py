@@ -42,11 +42,21 @@ def find_strays(clocks: Clocks, rows: np.ndarray, series: int = 1) -> np.ndarray
         strays = _off_grid(ticks, rows, chance)
         if strays.any() and _period(ticks[~strays]) > period:
             return strays
+        if clocks.days is not None:  # a common time of day is no accident, so far less evidence will do
+            strays = _off_grid(ticks, rows, 1 / series)
+            if strays.any() and _day_length(np.diff(ticks[~strays]), np.diff(clocks.days[~strays])) > period:
+                return strays
     return _after_a_shift(max(readings, key=_period), chance)
 
 
 def _period(ticks: np.ndarray) -> int:
     return int(np.gcd.reduce(np.diff(ticks)))
+
+
+def _day_length(ticks: np.ndarray, days: np.ndarray) -> int:
+    """The ticks in a day, if these spans are all whole days; otherwise zero."""
+    length = int(ticks.max() // days.max()) if days.max() > 0 else 0
+    return length if (ticks == days * length).all() else 0
 
 
 def _are_few(strays: np.ndarray, rows: np.ndarray) -> bool:
@@ -93,8 +103,8 @@ def _off_grid(ticks: np.ndarray, rows: np.ndarray, chance: float) -> np.ndarray:
     return np.zeros(len(rows), bool)
 
 
-def are_offset(ticks: np.ndarray, units: np.ndarray, lags: int) -> bool:
-    """Whether units keep a common step, but at offsets that leave places between them empty.
+def are_offset(ticks: np.ndarray, days: np.ndarray | None, units: np.ndarray, lags: int) -> bool:
+    """Whether units keep a common step, but at other times of day, or with places between them empty.
 
     Closing prices of two exchanges do. The offset would be taken for the period. If the `lags` then reach
     no other row, the status says so instead.
@@ -105,7 +115,11 @@ def are_offset(ticks: np.ndarray, units: np.ndarray, lags: int) -> bool:
     step = int(np.gcd.reduce(ticks - ticks[first][unit]))
     places = step // max(1, _period(ticks))
     filled = len(np.unique(ticks[first] % max(1, step)))
-    return filled < places <= lags and _beyond_chance(len(ticks) - len(first), 0, places, _CHANCE)
+    daily = days is not None and _day_length(ticks - ticks[first][unit], days - days[first][unit]) > _period(
+        ticks
+    )
+    sparse = filled < places and _beyond_chance(len(ticks) - len(first), 0, places, _CHANCE)
+    return places <= lags and (daily or sparse)
 
 
 def _off_the_month(days: np.ndarray, crowded: np.ndarray, rows: np.ndarray) -> np.ndarray:
