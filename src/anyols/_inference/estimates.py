@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from anyols._array import Array, Backend, map_leaves, pytree
+from anyols._array import Array, Backend, any_flag, map_leaves, pytree
 from anyols._backends import backend_of
 from anyols._linalg import Solution
 from anyols._rows import spans_of
@@ -61,7 +61,7 @@ class Estimates:
         return ops.blocks.join(list(ops.blocks.each(on_part, slices)), axis)
 
     def has(self, status: Status) -> Array:
-        return (self.status & int(status)) != 0
+        return any_flag(self.ops, self.status, status)
 
     def real(self, count: Array) -> Array:
         return self.ops.cast(count, self.solution.coef.dtype)

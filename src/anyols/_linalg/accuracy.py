@@ -61,13 +61,13 @@ def _tolerable_step(ops: Backend, iterate: Iterate, problem: Problem) -> Array:
     """For each outcome, the largest last step whose rounding should leave all coefficients on target."""
     xp, norm, tol = ops.xp, ops.linalg.norm, tolerances(ops, iterate.beta.dtype)
     beta, shift, lengths = iterate.beta, problem.shift, problem.x.shifted
-    r_inverse = xp.where(iterate.kept[..., None, :], iterate.r_inverse, 0.0)
+    r_inverse = iterate.kept_r_inverse(ops)
     condition = norm(norm(r_inverse) * lengths)[..., None]
     per_row = norm(beta * lengths[..., None, :]) + problem.y.shifted + condition * iterate.residual_norm
     allowed = tol.target / tol.eps * xp.abs(problem.unshift(beta))
     if problem.intercept:  # it is a difference of the shifts
         cancelled = xp.abs(shift.y) + norm(beta[..., 1:] * shift.x[..., None, :])
         allowed = xp.concat([allowed[..., :1] - cancelled[..., None], allowed[..., 1:]], axis=-1)
-    sensitivity = ops.linalg.unit_stderr(r_inverse, shift.x if problem.intercept else None)[..., None, :]
+    sensitivity = problem.unit_stderr(r_inverse)[..., None, :]
     noise = xp.min(xp.where(sensitivity > 0, allowed / positive(ops, sensitivity), math.inf), axis=-1)
     return noise - per_row / xp.sqrt(problem.averaged_over)[..., None]  # rounding in single rows averages out

@@ -19,6 +19,10 @@ class Iterate(NamedTuple):
     last_step: Array
     """(..., k), the size of the last correction, whose rounding is still in `beta` and the norm."""
 
+    def kept_r_inverse(self, ops: Backend) -> Array:
+        """With zeros for the columns that are not kept."""
+        return ops.xp.where(self.kept[..., None, :], self.r_inverse, 0.0)
+
 
 class Factored(NamedTuple):
     """The result of a QR factorisation."""
@@ -31,8 +35,7 @@ class Factored(NamedTuple):
 
 
 def condition_of(ops: Backend, iterate: Iterate, problem: Problem) -> Array:
-    kept = ops.xp.where(iterate.kept[..., None, :], iterate.r_inverse, 0.0)
-    return ops.linalg.condition(kept * problem.x.shifted[..., None])
+    return ops.linalg.condition(iterate.kept_r_inverse(ops) * problem.x.shifted[..., None])
 
 
 @compiled
@@ -56,8 +59,7 @@ def conclude(ops: Backend, iterate: Iterate, coef: Array, problem: Problem, stat
     verdict = _outcome_status(ops, iterate, problem, nobs <= rank)
     for bit in (Status.ALIASED, Status.NEARLY_COLLINEAR, Status.CONSTANT_COLUMN, Status.LARGE_OFFSET):
         verdict = verdict | xp.max(columns & int(bit), axis=-1, keepdims=True)
-    kept = xp.where(iterate.kept[..., None, :], iterate.r_inverse, 0.0)
-    unit_stderr = ops.linalg.unit_stderr(kept, problem.shift.x if problem.intercept else None)
+    unit_stderr = problem.unit_stderr(iterate.kept_r_inverse(ops))
     solution = Solution(
         x_shift=problem.shift.x[..., None, :],
         y_shift=problem.shift.y,
@@ -76,11 +78,16 @@ def conclude(ops: Backend, iterate: Iterate, coef: Array, problem: Problem, stat
     return solution.blank_where(~alive[..., None])
 
 
+def lost_in_offset(ops: Backend, bound: Array, raw: Array, centred: Array) -> Array:
+    """Whether a column's offset leaves under two digits of its spread above the `bound` on its rounding."""
+    return ops.xp.maximum(bound, OFFSET_FLOOR * raw) > centred / 100
+
+
 def _column_status(ops: Backend, iterate: Iterate, problem: Problem) -> Array:
     xp, x, aliased = ops.xp, problem.x, ~iterate.kept
     flat = x.centred <= tolerances(ops, x.raw.dtype).eps / 4 * x.raw
     constant = flat & (aliased | ((x.raw > 0) & (x.centred <= problem.x_bound)))
-    offset = aliased & ~constant & (xp.maximum(problem.x_bound, OFFSET_FLOOR * x.raw) > x.centred / 100)
+    offset = aliased & ~constant & lost_in_offset(ops, problem.x_bound, x.raw, x.centred)
     weak = ~aliased & (xp.linalg.diagonal(iterate.r_inverse) * x.centred * _NEARLY_COLLINEAR > 1)
     return (
         flag(ops, aliased, Status.ALIASED)

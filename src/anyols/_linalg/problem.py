@@ -45,6 +45,9 @@ class Problem:
     def unshift(self, beta: Array) -> Array:
         return self.ops.linalg.unshift(beta, self.shift if self.intercept else None)
 
+    def unit_stderr(self, r_inverse: Array) -> Array:
+        return self.ops.linalg.unit_stderr(r_inverse, self.shift.x if self.intercept else None)
+
     def linear_map(self, r_inverse: Array, beta: Array, scale: Array | None = None) -> LinearMap:
         return LinearMap(
             self.shift, r_inverse, beta, self.y_scale if scale is None else scale, self.intercept

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from anyols._array import Array, compiled, flag, positive
 from anyols._kernels import Block
-from anyols._linalg.settings import OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
+from anyols._linalg.iterate import lost_in_offset
+from anyols._linalg.settings import ROUNDING_UNITS, Settings, tolerances
 from anyols._linalg.solution import Solution
 from anyols._rows import DenseRows, Rows
 from anyols._status import ZERO_COLUMN, Status
@@ -68,7 +69,7 @@ def _with_rest(solution: Solution, block: Block, rest: Array, *, eps: float) -> 
     r_inverse = ops.linalg.bordered(solution.r_inverse[0, ...], -slopes * scale, scale)
 
     constant = centred <= ROUNDING_UNITS * tolerances(ops, raw.dtype).eps * raw
-    offset = ~constant & (max(ROUNDING_UNITS * eps, OFFSET_FLOOR) * raw > centred / 100)
+    offset = ~constant & lost_in_offset(ops, ROUNDING_UNITS * eps * raw, raw, centred)
     status = (
         flag(ops, constant, Status.CONSTANT_COLUMN)
         | flag(ops, offset, Status.LARGE_OFFSET)
