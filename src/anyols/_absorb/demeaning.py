@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from anyols._absorb import projection, uneven
 from anyols._absorb.levels import Links
-from anyols._array import Array, Backend, Shift, add, map_leaves, pytree, static
+from anyols._array import Array, Backend, Shift, add, map_leaves
 from anyols._inputs import Codes
-from anyols._kernels import Block, SumByLabel
-from anyols._rows import DemeanedRows, DenseRows, EffectTable, Rows
+from anyols._kernels import Block, ColumnSums, EffectTable
+from anyols._rows import DemeanedRows, DenseRows, Rows
 
 _SINGLE_CORRECTIONS = 3
 """In float32, to take out the bias of the solver's ridge."""
@@ -75,7 +75,7 @@ class Demeaning:
 
     def _solve(self, rows: Rows, shift: Shift, links: Links) -> tuple[_Solved, Array]:
         ops, xp = rows.ops, rows.ops.xp
-        sums = [rows.sum_by(_ColumnSums(shift, e.count), e.ids).mT / self.scale for e in self.effects]
+        sums = [rows.sum_by(ColumnSums(shift, e.count), e.ids).mT / self.scale for e in self.effects]
         values, error = projection.solve_effects(ops, links, sums)
         moved = xp.sqrt(xp.abs(sum(map(ops.columns.column_dot, values, sums))))
         del sums
@@ -100,19 +100,3 @@ class Demeaning:
 def _shifted_columns(ops: Backend, block: Block, shift: Shift) -> Array:
     design = block.shifted(ops, shift)
     return ops.xp.concat([design.x, design.y])
-
-
-@pytree
-class _ColumnSums(SumByLabel):
-    shift: Shift
-    count: int = static()
-
-    def values(self, ops: Backend, block: Block) -> Array:
-        columns = _shifted_columns(ops, block, self.shift)
-        if block.weights is not None:
-            columns *= block.weights
-        return columns
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.shift.x.shape[0] + self.shift.y.shape[0],)

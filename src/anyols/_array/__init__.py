@@ -14,6 +14,7 @@ from anyols._array.masks import (
     nonnegative,
     positive,
     power_of_two,
+    take_last,
 )
 from anyols._array.segments import Segments
 from anyols._array.sparse import Sparse

@@ -25,6 +25,8 @@ class Kernel(NamedTuple):
     """Of the pass and a block. It equals the pass's portable twin."""
     row_bytes: int | None = None
     """The memory that it needs for each row, if it reads the rows in place. None if it copies them."""
+    reads_views: bool = False
+    """Whether it can be handed all the rows as a `View`, and the pass even if that is `Counted`."""
 
 
 class Backend(Arrays):

@@ -41,3 +41,15 @@ def power_of_two(ops: Backend, sizes: Array) -> Array:
 def generic_factors(ops: Backend, count: int, like: Array) -> Array:
     """Fixed numbers between a half and one, in no simple ratio, so that a sum with them does not cancel."""
     return 0.75 + ops.xp.cos(ops.cast(ops.arange(count, like), like.dtype) * math.e) / 4
+
+
+def take_last(ops: Backend, values: Array, index: Array) -> Array:
+    """`values` at `index` along the last axis, with the other axes broadcast against each other."""
+    xp = ops.xp
+    axes = max(values.ndim, index.ndim)
+    values, index = (a[(*[None] * (axes - a.ndim), ...)] for a in (values, index))
+    if math.prod(index.shape[:-1]) == 1:
+        return xp.take(values, xp.reshape(index, (-1,)), axis=axes - 1)
+    shape = tuple(b if a == 1 else a for a, b in zip(values.shape[:-1], index.shape[:-1], strict=True))
+    values, index = (xp.broadcast_to(a, (*shape, a.shape[-1])) for a in (values, index))
+    return xp.take_along_axis(values, index, axis=-1)

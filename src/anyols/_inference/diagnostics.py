@@ -2,14 +2,14 @@
 
 import math
 
-from anyols._array import Array, Backend, compiled, map_leaves, pytree
+from anyols._array import Array, Backend, compiled, map_leaves, pytree, take_last
 from anyols._inference import goodness
 from anyols._inference.estimates import Estimates
 from anyols._inference.influence import pearson
 from anyols._inference.sandwich import rounding_floor
 from anyols._kernels import Block
 from anyols._linalg import Settings, solve
-from anyols._rows import DenseRows, Rows, take_last
+from anyols._rows import DenseRows, Rows
 from anyols._status import FAILED, Status
 from anyols._vcov import Scores, Vcov
 

@@ -2,10 +2,10 @@
 
 from anyols._array import Array, Backend, compiled, pytree
 from anyols._inference.estimates import Estimates
-from anyols._kernels import Block, LinearMap
+from anyols._kernels import Block, LinearMap, leverages
 from anyols._rows import Rows
 from anyols._status import Status
-from anyols._vcov import Scores, leverages
+from anyols._vcov import Scores
 
 
 @pytree

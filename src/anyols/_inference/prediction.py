@@ -2,10 +2,10 @@
 
 import math
 
-from anyols._array import Array, Backend, compiled
+from anyols._array import Array, Backend, compiled, pytree
 from anyols._inference import coefficients, sandwich
 from anyols._inference.estimates import Estimates
-from anyols._kernels import Block, Design
+from anyols._kernels import Block, Design, Fitted
 from anyols._linalg import Solution
 from anyols._rows import Rows
 
@@ -18,31 +18,23 @@ def shifted_design(ops: Backend, X: Array, solution: Solution) -> Design:
     return Design(ops.columns.centre(X[..., None, :, :], solution.x_shift), None)
 
 
-def _combined(design: Design, solution: Solution, beta: Array) -> Array:
-    """Fitted values less the shift of y. Large offsets have cancelled in the shift, where that is exact."""
-    if design.x.shape[-3] == 1:
-        return design._replace(x=design.x[..., 0, :, :]).combine(beta, solution.intercept)
-    return design.combine(beta[..., None, :], solution.intercept)[..., 0, :]
+@pytree
+class _TrackedFitted(Fitted):
+    """Zero times NaN would carry an incomplete row, or a failed fit, into the derivatives of the others."""
+
+    def combine(self, ops: Backend, x: Array, beta: Array) -> Array:
+        xp, no_x, no_beta = ops.xp, ops.xp.isnan(x), ops.xp.isnan(beta)
+        values = Fitted.combine(self, ops, xp.where(no_x, 0.0, x), xp.where(no_beta, 0.0, beta))
+        return xp.where(xp.any(no_x, axis=-2) | xp.any(no_beta, axis=-1, keepdims=True), math.nan, values)
 
 
-def _predict_block(ops: Backend, block: Block, fit: Estimates) -> Array:
-    return _shifted_fit(ops, block, fit) + fit.solution.y_shift[..., None]
+def _fitted(fit: Estimates, rows: Rows, residuals: bool) -> Fitted:
+    kind, solution = _TrackedFitted if fit.tracked or rows.stored.tracked else Fitted, fit.solution
+    return kind(solution.x_shift, solution.y_shift, solution.beta, fit.intercept, residuals)
 
 
-def _residual_block(ops: Backend, block: Block, fit: Estimates) -> Array:
-    return ops.columns.centre(block.y, fit.solution.y_shift) - _shifted_fit(ops, block, fit)
-
-
-def _shifted_fit(ops: Backend, block: Block, fit: Estimates) -> Array:
-    xp, solution = ops.xp, fit.solution
-    design = shifted_design(ops, block.X, solution)
-    if not (fit.tracked or ops.tracks(design.x)):
-        return _combined(design, solution, solution.beta)
-    # Zero times NaN would carry an incomplete row, or a failed fit, into the derivatives of the others.
-    no_x, no_beta = xp.isnan(design.x), xp.isnan(solution.beta)
-    design = design._replace(x=xp.where(no_x, 0.0, design.x))
-    values = _combined(design, solution, xp.where(no_beta, 0.0, solution.beta))
-    return fit.nan_where(xp.any(no_x, axis=-2) | xp.any(no_beta, axis=-1, keepdims=True), values)
+def _on_block(ops: Backend, block: Block, job: Fitted) -> Array:
+    return job.on_block(ops, block)
 
 
 def _error_block(ops: Backend, block: Block, fit: Estimates, new_row: bool) -> Array:
@@ -65,6 +57,8 @@ def _outputs(fit: Estimates) -> int:
 @compiled
 def predict(fit: Estimates, rows: Rows) -> Array:
     ops, xp, solution = fit.ops, fit.ops.xp, fit.solution
+    if (values := rows.in_one_kernel(job := _fitted(fit, rows, False))) is not None:
+        return values
     is_plain = not fit.tracked and solution.r_inverse.shape[:-2] == (1,)
     if is_plain and rows.length >= _MANY_ROWS and rows.stored.X.dtype == rows.dtype != xp.float32:
         # Shifting the rows takes most of the time, and is needed only where large offsets cancel.
@@ -76,12 +70,13 @@ def predict(fit: Estimates, rows: Rows) -> Array:
             constant = solution.y_shift + xp.sum(solution.beta[:, :first], axis=-1) - xp.sum(offsets, axis=-1)
             outputs = _outputs(fit) - slopes.shape[1]
             return rows.map(lambda _, block: slopes @ block.X.mT + constant[:, None], outputs=outputs)
-    return rows.map(_predict_block, fit, outputs=_outputs(fit))
+    return rows.map(_on_block, job, outputs=job.outputs)
 
 
 @compiled
 def residuals(fit: Estimates, rows: Rows) -> Array:
-    return rows.map(_residual_block, fit, outputs=_outputs(fit))
+    values = rows.in_one_kernel(job := _fitted(fit, rows, True))
+    return rows.map(_on_block, job, outputs=job.outputs) if values is None else values
 
 
 @compiled

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anyols._array import Array, Backend, compiled, map_leaves, pytree
+from anyols._array import Array, Backend, compiled, map_leaves, pytree, take_last
 from anyols._inference.estimates import Estimates
 from anyols._inference.influence import pearson, standard_influence
 from anyols._inputs import look_up
 from anyols._kernels import Block, LinearMap, Pass
-from anyols._rows import IndexedRows, Rows, take_last
+from anyols._rows import IndexedRows, Rows
 from anyols._vcov import Scores
 
 SAMPLE = 3000  # more points only cover each other

@@ -1,8 +1,11 @@
 """Passes over the rows. Each has a portable twin here, which a backend may replace by a kernel."""
 
+from anyols._kernels.bartlett import BartlettSum, bartlett
 from anyols._kernels.base import Counted, Pass, SumByLabel
-from anyols._kernels.block import Block, Counts, Design, as_count
-from anyols._kernels.gram import ColumnProducts, Gram, Magnitudes
+from anyols._kernels.block import Block, Counts, Design, EffectTable, View, as_count
+from anyols._kernels.fitted import Fitted
+from anyols._kernels.gram import ColumnProducts, ColumnSums, Gram, Magnitudes
+from anyols._kernels.leverage import AdjustedScoreGram, leverages
 from anyols._kernels.projected import (
     LinearMap,
     ProjectedGram,
@@ -10,7 +13,6 @@ from anyols._kernels.projected import (
     ScoreGram,
     ScorePass,
     ScoreSums,
-    outer_scores,
     row_scores,
 )
 from anyols._kernels.splitting import Grid, SplitGradient, SplitSums, split_residuals

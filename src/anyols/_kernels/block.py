@@ -86,6 +86,40 @@ class Block:
         return Counts(used, ops.xp.log(weights + (1 - used)))
 
 
+class EffectTable(NamedTuple):
+    ids: Array  # (n,) the level of each row
+    x: Array  # (levels, p)
+    y: Array  # (levels, k)
+
+
+@pytree
+class View(Block):
+    """All the rows as the user gave them, and what is still to be done to them, by a kernel that `reads_views`.
+
+    Weights are in any type, and need not have the batch axes.
+    """
+
+    drop_missing: bool = static(default=False)
+    origin: Shift | None = None
+    effects: tuple[EffectTable, ...] = ()
+    """The origin is taken off, and then these."""
+    index: Array | None = None
+    """The rows to read, as in `IndexedRows`."""
+
+    @classmethod
+    def of(cls, block: Block) -> "View":
+        return block if isinstance(block, View) else cls(**vars(block))
+
+    @property
+    def length(self) -> int:
+        return self.X.shape[-2] if self.index is None else self.index.shape[-1]
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        stored = tuple(map(max, self.X.shape[:-2], self.y.shape[:-2]))
+        return stored if self.index is None else stored + self.index.shape[len(stored) : -1]
+
+
 def as_count(ops: Backend, counts: Array, frequency: bool) -> Array:
     """Integers; but frequencies can pass 2³¹ on any number of rows, so without int64 they stay floats."""
     integer = ops.widest("int", counts)

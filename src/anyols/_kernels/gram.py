@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, CrossProducts, Shift, pytree, spans
-from anyols._kernels.base import Pass
+from anyols._array import Array, Backend, CrossProducts, Shift, pytree, spans, static
+from anyols._kernels.base import Pass, SumByLabel
 from anyols._kernels.block import Block
 
 # A general product forms both triangles of a Gram matrix. Between panels of columns, only one need be formed.
@@ -34,6 +34,22 @@ class Gram(Pass):
         bands = [xp.concat(band, axis=-1) for band in tiles]
         yx = xp.concat([cross(y, panel) for panel in panels], axis=-1)
         return CrossProducts(xp.concat(bands, axis=-2), yx, ops.columns.squares(y))
+
+
+@pytree
+class ColumnSums(SumByLabel):
+    """The weighted sums of X - shift and y - shift, for a single problem."""
+
+    shift: Shift
+    count: int = static()
+
+    def values(self, ops: Backend, block: Block) -> Array:
+        design = block.shifted(ops, self.shift)
+        return block.weighted(ops.xp.concat([design.x, design.y]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.shift.x.shape[0] + self.shift.y.shape[0],)
 
 
 class MeanSizes(NamedTuple):

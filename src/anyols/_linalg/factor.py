@@ -16,6 +16,7 @@ from anyols._array import (
     positive,
     power_of_two,
     pytree,
+    take_last,
 )
 from anyols._backends import backend_of
 from anyols._kernels import Block, Counted, Counts, Design, Gram, Pass, as_count
@@ -27,7 +28,7 @@ from anyols._linalg.normal_equations import FirstPass, solve_gram
 from anyols._linalg.problem import scaled_problem
 from anyols._linalg.refinement import correct_from_residuals
 from anyols._linalg.settings import Method, Settings, tolerances
-from anyols._rows import DenseRows, take_last
+from anyols._rows import DenseRows
 
 FACTOR_ROUNDINGS = 4
 """Merging in a tree rounds a factor about as much as rounding the rows this many times."""

@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from anyols._array import Array, Backend, positive
+from anyols._array import Array, Backend, positive, take_last
 from anyols._linalg.settings import OFFSET_FLOOR, ROUNDING_UNITS, tolerances
-from anyols._rows import take_last
 
 # Singular values of smooth kernels fall by up to some tens from one to the next. More is a gap.
 _GAP = 100

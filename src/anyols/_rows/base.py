@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from anyols._array import Array, Backend, Shift, map_leaves, positive
 from anyols._backends import backend_of
-from anyols._kernels import Block, Pass, SumByLabel
+from anyols._kernels import Block, Pass, SumByLabel, View
 from anyols._rows.picks import Pick, Span
 
 T = TypeVar("T")
@@ -81,11 +81,24 @@ class Rows(abc.ABC):
         """The memory for each row, if a kernel does this kind of pass on the stored arrays in place."""
         return None
 
+    def view(self) -> View | None:
+        """These rows with nothing read yet, if they can be described so."""
+        return None
+
+    def in_one_kernel(self, job: Pass, labels: Array | None = None) -> Any:
+        """The result of a pass by a kernel that reads all the rows for itself; None if there is none."""
+        kernel = self.ops.kernel(job.kind, self.stored.X, self.stored.y, self.dtype)
+        if kernel is None or not kernel.reads_views or (view := self.view()) is None:
+            return None
+        return kernel.run(job, replace(view, labels=labels))
+
     def block(self, start: Any, size: int) -> Block:
         return self.read(Span(start, size))
 
     def reduce(self, job: Pass, labels: Array | None = None) -> Any:
         """The result of a pass over all the rows."""
+        if (result := self.in_one_kernel(job, labels)) is not None:
+            return result
         ops, stored, halo = self.ops, self.stored, job.halo
         # Most data is complete, and a missing value spoils the sums. So blocks are screened once one has.
         hopeful = job.shows_nan and stored.drop_missing and not stored.tracked
@@ -110,6 +123,8 @@ class Rows(abc.ABC):
 
     def sum_by(self, job: SumByLabel, labels: Array) -> Array:
         """Sums by `labels`, which are `(n,)`, or have batch axes if each problem has its own."""
+        if (table := self.in_one_kernel(job, labels)) is not None:
+            return table
         ops, xp, batch, count = self.ops, self.ops.xp, self.batch, job.count
         if labels.ndim == 1 and self.kernel_bytes(job.kind) is not None:
             return self.reduce(job, labels)

@@ -1,18 +1,12 @@
 """Other rows less their fixed effects, which are subtracted block by block and never stored."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from anyols._array import Array, Shift, map_leaves, pytree
-from anyols._kernels import Block
+from anyols._kernels import Block, EffectTable, View
 from anyols._rows.base import Rows
 from anyols._rows.picks import Pick
-
-
-class EffectTable(NamedTuple):
-    ids: Array  # (n,) the level of each row
-    x: Array  # (levels, p)
-    y: Array  # (levels, k)
 
 
 @pytree
@@ -33,6 +27,11 @@ class DemeanedRows(Rows):
     def guess_means(self) -> Shift:
         """Zero. The means of a sample that missed the heaviest rows would be a shift that costs digits."""
         return map_leaves(self.ops.xp.zeros_like, self.shift)
+
+    def view(self) -> View | None:
+        inner = self.inner.view()
+        plain = inner is not None and inner.index is None and not inner.effects
+        return replace(inner, origin=self.shift, effects=self.effects) if inner and plain else None
 
     def read(self, pick: Pick) -> Block:
         ops, block = self.ops, self.inner.read(pick)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from anyols._array import Array, Backend, pytree, static
-from anyols._kernels import Block
+from anyols._kernels import Block, View
 from anyols._rows.base import Rows
 from anyols._rows.picks import Pick
 
@@ -45,9 +45,14 @@ class DenseRows(Rows):
         kernel, p = self.ops.kernel(kind, self.X, self.y, self.dtype), self.X.shape[-1]
         if kernel is None or kernel.row_bytes is None:
             return None
+        if kernel.reads_views:
+            return kernel.row_bytes
         if self.drop_missing:  # a flag for each value, and a weight
             return kernel.row_bytes + p + 8 + (self.y.shape[-1] if kernel.row_bytes else 0)
         return kernel.row_bytes + 8 * (self.weights is not None and p < _FEW_COLUMNS)
+
+    def view(self) -> View:
+        return View(self.X, self.y, self.weights, self.dtype, self.frequency, drop_missing=self.drop_missing)
 
     def read(self, pick: Pick) -> Block:
         ops, xp = self.ops, self.ops.xp

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from anyols._array import Array, pytree
-from anyols._kernels import Block
+from anyols._kernels import Block, View
 from anyols._rows.base import Rows
 from anyols._rows.picks import Pick, Positions
 
@@ -35,6 +35,10 @@ class IndexedRows(Rows):
 
     def changed(self, **changes: Any) -> Rows:
         return replace(self, inner=self.inner.changed(**changes))
+
+    def view(self) -> View | None:
+        inner = self.inner.view()
+        return replace(inner, index=self.index) if inner and inner.index is None else None
 
     def read(self, pick: Pick) -> Block:
         index = pick.of_vector(self.ops, self.index)

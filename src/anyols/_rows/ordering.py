@@ -1,20 +1,6 @@
-"""Sorting and gathering along the last axis, for batches and in fixed shapes."""
+"""Sorting and numbering along the last axis, for batches and in fixed shapes."""
 
-import math
-
-from anyols._array import Array, Backend
-
-
-def take_last(ops: Backend, values: Array, index: Array) -> Array:
-    """`values` at `index` along the last axis, with the other axes broadcast against each other."""
-    xp = ops.xp
-    axes = max(values.ndim, index.ndim)
-    values, index = (a[(*[None] * (axes - a.ndim), ...)] for a in (values, index))
-    if math.prod(index.shape[:-1]) == 1:
-        return xp.take(values, xp.reshape(index, (-1,)), axis=axes - 1)
-    shape = tuple(b if a == 1 else a for a, b in zip(values.shape[:-1], index.shape[:-1], strict=True))
-    values, index = (xp.broadcast_to(a, (*shape, a.shape[-1])) for a in (values, index))
-    return xp.take_along_axis(values, index, axis=-1)
+from anyols._array import Array, Backend, take_last
 
 
 def renumber(ops: Backend, *keys: Array) -> Array:

@@ -3,8 +3,7 @@
 import math
 from typing import Any, NamedTuple, TypeAlias
 
-from anyols._array import Array, Backend
-from anyols._rows.ordering import take_last
+from anyols._array import Array, Backend, take_last
 
 
 class Span(NamedTuple):

@@ -8,4 +8,4 @@ from anyols._vcov.driscoll_kraay import DriscollKraay
 from anyols._vcov.estimator import Covariance, Labels, Vcov
 from anyols._vcov.labels import outside_range
 from anyols._vcov.newey_west import NeweyWest
-from anyols._vcov.scores import Scores, leverages
+from anyols._vcov.scores import Scores

@@ -9,23 +9,11 @@ import math
 
 from anyols._array import Array, Backend, add, compiled, map_leaves, positive, pytree, static
 from anyols._inputs import Codes
-from anyols._kernels import Block, LinearMap, Pass, SumByLabel, row_scores
+from anyols._kernels import Block, LinearMap, ProjectedGram, SumByLabel, row_scores
 from anyols._rows import IndexedRows, Rows, partition
 from anyols._vcov.cluster_kind import Term, clusters_in
 from anyols._vcov.labels import labels_in_use
 from anyols._vcov.scores import Scores
-
-
-@pytree
-class _Products(Pass):
-    """H and s, for rows that are all of one cluster."""
-
-    map: LinearMap
-
-    def on_block(self, ops: Backend, block: Block) -> tuple[Array, Array]:
-        design, residuals = self.map.apply(ops, block)
-        weighted = block.weighted(design)
-        return ops.columns.cross(weighted, design)[..., None, :, :], ops.columns.cross(residuals, weighted)
 
 
 @pytree
@@ -84,10 +72,13 @@ def factor(scores: Scores, clusters: Array) -> Array:
 @compiled
 def _some(clusters: Rows, scores: Scores, tolerance: Array) -> tuple[Array, Array]:
     """`clusters` has one cluster on each place of its last batch axis."""
-    xp, axis = clusters.ops.xp, len(clusters.batch) - 1
-    mapping = map_leaves(lambda a: xp.expand_dims(a, axis=axis), scores.linear_map())
-    gram, score = clusters.reduce(_Products(mapping))
-    return _leave_out(scores, xp.moveaxis(gram, -4, -3), xp.moveaxis(score, -3, -2), tolerance)
+    xp, batch = clusters.ops.xp, clusters.batch
+
+    def for_each(a: Array) -> Array:
+        return xp.broadcast_to(xp.expand_dims(a, axis=len(batch) - 1), (*batch, *a.shape[len(batch) - 1 :]))
+
+    gram, score, _ = clusters.reduce(ProjectedGram(map_leaves(for_each, scores.linear_map())))
+    return _leave_out(scores, gram[..., None, :, :, :], xp.moveaxis(score, -3, -2), tolerance)
 
 
 def _leave_out(scores: Scores, gram: Array, score: Array, tolerance: Array) -> tuple[Array, Array]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from anyols._array import Array, compiled
+from anyols._array import Array, compiled, take_last
 from anyols._inputs import Codes
-from anyols._kernels import ScoreSums
-from anyols._rows import Rows, take_last
-from anyols._vcov.bartlett import bartlett, check_lags, most_lags, window_span, with_halo
+from anyols._kernels import ScoreSums, bartlett
+from anyols._rows import Rows
 from anyols._vcov.estimator import Covariance, Labels, Vcov
 from anyols._vcov.labels import label_status, outside_range
+from anyols._vcov.lags import check_lags, most_lags, window_span, with_halo
 from anyols._vcov.scores import Scores
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from anyols._array import Array, Backend, compiled, flag, pytree, static
+from anyols._array import Array, compiled, flag, take_last
 from anyols._backends import backend_of
 from anyols._inputs import Codes, Encoded, Times, on_device
-from anyols._kernels import Block, ScorePass
-from anyols._rows import DenseRows, IndexedRows, Rows, sort_by, take_last
+from anyols._kernels import BartlettSum
+from anyols._rows import DenseRows, IndexedRows, Rows, sort_by
 from anyols._status import Status
-from anyols._vcov.bartlett import bartlett, check_lags, most_lags, window_span, with_halo
 from anyols._vcov.estimator import Covariance, Labels, Vcov
 from anyols._vcov.labels import label_status, outside_range, rows_by_label
+from anyols._vcov.lags import check_lags, most_lags, window_span, with_halo
 from anyols._vcov.periods import periods, read_times, refuse_offset_units
 from anyols._vcov.scores import Scores
 
@@ -114,22 +114,8 @@ def _newey_west(
     halo = min(apart, n)
     gaps = with_halo(ops, xp.where(gaps > apart, apart, gaps), halo + 1, apart)[..., :-1]
     index = with_halo(ops, order, halo, -1)[(*[None] * (len(rows.batch) + 1 - order.ndim), ...)]
-    meat = IndexedRows(rows, index).reduce(_BartlettSum(scores.linear_map(), gaps, span, halo))
+    meat = IndexedRows(rows, index).reduce(BartlettSum(scores.linear_map(), gaps, span, halo))
     return Vcov(name, meat=meat, lags=span - 1, status=status)
-
-
-@pytree
-class _BartlettSum(ScorePass):
-    """Over rows in order of time."""
-
-    gaps: Array
-    span: Array
-    halo: int = static()
-    copies = 2
-
-    def on_block(self, ops: Backend, block: Block) -> Array:
-        gaps = ops.slice_rows(self.gaps, block.start, block.X.shape[-2], -1)
-        return bartlett(ops, self.map.scores(ops, block), gaps, self.span, self.halo)
 
 
 def _repeated(rows: Rows, time: Array | None, unit: Codes | None) -> tuple[Rows, Array | None, Codes | None]:

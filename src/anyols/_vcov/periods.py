@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from anyols._array import Array, Backend, compiled, map_leaves
+from anyols._array import Array, Backend, compiled, map_leaves, take_last
 from anyols._backends import backend_of
 from anyols._inputs import Clocks, Codes, Times, date_digits, fractions, look_up, read_clocks
-from anyols._rows import DenseRows, Rows, outcomes_as_batch, outcomes_differ, sort_by, take_last
+from anyols._rows import DenseRows, Rows, outcomes_as_batch, outcomes_differ, sort_by
 from anyols._vcov.labels import rows_by_label
 from anyols._vcov.strays import SHORTEST_MONTH, are_offset, find_strays
 

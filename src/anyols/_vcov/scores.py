@@ -3,7 +3,7 @@
 import math
 
 from anyols._array import Array, Backend, compiled, positive, pytree
-from anyols._kernels import Block, LinearMap
+from anyols._kernels import LinearMap
 from anyols._linalg import Solution
 
 _MOST_TOLERANCE = 0.01  # however ill-conditioned the design, a leverage under 0.99 is not one
@@ -43,12 +43,3 @@ class Scores:
         """The distance from one within which a leverage is one."""
         error = self.solution.orthogonality_error
         return self.ops.xp.where(error > _MOST_TOLERANCE, _MOST_TOLERANCE, error)
-
-
-def leverages(ops: Backend, block: Block, design: Array) -> Array:
-    """`(..., 1, rows)`, from the orthonormal `design`. Under frequency weights, those of a single repeat."""
-    squares = ops.columns.squares(design.mT)
-    if block.weights is not None:
-        weighted = squares if block.frequency else squares * block.weights
-        squares = ops.xp.where(block.weights == 0, 0.0, weighted)
-    return squares[..., None, :]

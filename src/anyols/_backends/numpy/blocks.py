@@ -29,6 +29,11 @@ class ThreadedBlocks(Blocks):
         with parallel_map(len(items)) as apply:
             return list(apply(function, items))
 
+    def in_place(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        """As `each`, for work that needs too little memory to limit the threads."""
+        with parallel_map(len(items)) as apply:
+            yield from apply(function, items)
+
     def reduce(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
         if rows <= size:
             return step(0, rows)

@@ -5,14 +5,23 @@ positions, so the weighted sum is the sum of the outer products of the window to
 changes only when a row enters or leaves, and is a difference of running sums.
 """
 
-import math
-from typing import Any
+from anyols._array import Array, Backend, pytree, static, take_last
+from anyols._kernels.block import Block
+from anyols._kernels.projected import ScorePass
 
-from anyols._array import Array, Backend
-from anyols._inputs import check_count
-from anyols._rows import take_last
 
-_MOST_LAGS = 10**6
+@pytree
+class BartlettSum(ScorePass):
+    """Over rows in order of time."""
+
+    gaps: Array
+    span: Array
+    halo: int = static()
+    copies = 2
+
+    def on_block(self, ops: Backend, block: Block) -> Array:
+        gaps = ops.slice_rows(self.gaps, block.start, block.X.shape[-2], -1)
+        return bartlett(ops, self.map.scores(ops, block), gaps, self.span, self.halo)
 
 
 def bartlett(ops: Backend, scores: Array, gaps: Array, span: Array, halo: int) -> Array:
@@ -49,28 +58,3 @@ def bartlett(ops: Backend, scores: Array, gaps: Array, span: Array, halo: int) -
     if not ops.may_hold(quiet):
         return meat
     return meat + outer(take_last(ops, sums, last[..., None, None, :] + 1) - sums[..., after], quiet)
-
-
-def check_lags(lags: Any) -> int | None:
-    if lags is not None and check_count("lags", lags) > _MOST_LAGS:
-        raise ValueError(f"lags={lags} is over the limit of {_MOST_LAGS:,}. Use fewer, or a longer period.")
-    return None if lags is None else int(lags)
-
-
-def most_lags(lags: int | None, length: int) -> int:
-    return math.floor(4 * (length / 100) ** (2 / 9)) if lags is None else lags
-
-
-def window_span(ops: Backend, lags: int | None, length: Array, most: int) -> Array:
-    """One more than the lags, for series of `length` periods, which is at most `most`."""
-    xp = ops.xp
-    if lags is not None:
-        return xp.full_like(length, lags + 1)
-    # Comparing whole numbers gives the same lags in any precision.
-    steps = [math.ceil(100 * (count / 4) ** 4.5) for count in range(most_lags(None, most) + 1)]
-    return ops.cast(xp.count_nonzero(length[..., None] >= ops.asarray(steps, length), axis=-1), length.dtype)
-
-
-def with_halo(ops: Backend, values: Array, halo: int, fill: float) -> Array:
-    margin = ops.full((*values.shape[:-1], halo), fill, values)
-    return ops.xp.concat([margin, values, margin], axis=-1)

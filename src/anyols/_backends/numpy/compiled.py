@@ -1,0 +1,43 @@
+"""When Numba's kernels are used. That depends on shapes and types alone, so a call always gives the same bits."""
+
+import functools
+import importlib
+import math
+from typing import Any
+
+import numpy as np
+
+from anyols._array import Array, Backend, Kernel
+from anyols._backends.forks import delaying_forks
+
+_LEAST_VALUES = 500_000  # fewer take about a millisecond without kernels
+_MOST_COLUMNS = 256
+_READABLE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
+
+
+@functools.cache
+def kernels() -> Any:
+    """The kernels' entry points, or None if Numba is absent, broken or switched off."""
+    with delaying_forks():
+        try:
+            numba = importlib.import_module("numba")
+        except ImportError:
+            return None
+        return None if numba.config.DISABLE_JIT else importlib.import_module("anyols._kernels.numba.passes")
+
+
+def numba_kernel(ops: Backend, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
+    (n, p), k = X.shape[-2:], y.shape[-1]
+    problems = math.prod(map(max, X.shape[:-2], y.shape[:-2]))
+    # A row costs about four values more than it has, and a problem 32 rows.
+    if problems * (n + 32) * (p + k + 4) < _LEAST_VALUES or p + k > _MOST_COLUMNS or dtype != np.float64:
+        return None
+    if not (_is_readable(X) and _is_readable(y)) or kernels() is None or kind not in kernels().PASSES:
+        return None
+    return Kernel(functools.partial(kernels().run, ops), row_bytes=0, reads_views=True)
+
+
+def _is_readable(matrix: Array) -> bool:
+    """Whether it is an array, or a frame's columns, in types that kernels read."""
+    parts = [matrix] if isinstance(matrix, np.ndarray) else matrix.sources
+    return len(parts) > 0 and all(part.dtype in _READABLE for part in parts)

@@ -1,0 +1,52 @@
+"""The kernel of `ScoreSums` and `ColumnSums`."""
+
+from typing import Any
+
+from anyols._kernels.numba.compiler import kernel
+from anyols._kernels.numba.instructions import LANES, Int, least, most
+from anyols._kernels.numba.lanes import where
+from anyols._kernels.numba.mapping import apply_map
+from anyols._kernels.numba.memory import add_to_rows, corner, floats, integers, listed, prefetch, tile_at
+from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, fetch_share, read
+
+_CACHED_BYTES = 2**18  # a larger table is worth fetching ahead
+
+
+@kernel(Task, Int, Int, Int, Int, Int, Int)
+def label_sums(task: Any, q: int, k: int, label_starts: int, count: int, width: int, tables: int) -> None:
+    """Add to `(problems, count, width)` tables the scores of k outcomes; or, if k is zero, the columns.
+
+    The `width` is a multiple of four, and holds that many values for each outcome.
+    """
+    Z, labels, row_bytes = tile_at(task.tile, TILE_STEP), integers(task.levels), 8 * width * most(k, 1)
+    design, values = corner(Z, task.width - q - k, 0), tile_at(task.second_tile, TILE_STEP)
+    for problem in range(task.first_problem, task.end_problem):
+        parameters = floats(task.parameters + problem * task.parameter_bytes)
+        table, ids = tables + problem * count * row_bytes, integers(integers(label_starts)[problem])
+        for start in range(task.first_row, task.end_row, TILE_ROWS):
+            rows = read(task, problem, start, task.end_row, parameters)
+            for r in range((rows + LANES - 1) & -LANES):
+                labels[r] = most(0, least(ids[start + least(r, rows - 1)], count - 1))
+            for r in range(rows if count * row_bytes > _CACHED_BYTES else 0):
+                prefetch(table + labels[r] * row_bytes)
+                prefetch(table + labels[r] * row_bytes + row_bytes - 1)
+            if k:
+                apply_map(task, rows, q, k, parameters, 1)
+            for r in range(0, rows, LANES):
+                fetch_share(task, r)
+                targets, weights = listed(table, row_bytes, labels, r), Z[WEIGHTS, r]
+                for outcome in range(most(k, 1)):
+                    factor = design[q + outcome, r] * weights if k else weights
+                    for j in range(q):
+                        values[j, 0] = design[j, r] * factor
+                    values[q, 0] = where(weights == 0, 0.0, 1.0)
+                    for j in range(0, width, 4):
+                        offset = 8 * (outcome * width + j)
+                        add_to_rows(
+                            targets,
+                            offset,
+                            values[j, 0],
+                            values[j + 1, 0],
+                            values[j + 2, 0],
+                            values[j + 3, 0],
+                        )

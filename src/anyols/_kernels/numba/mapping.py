@@ -1,0 +1,28 @@
+"""A `LinearMap` on a tile. Its numbers are a row of floats: shift, scale, β, R⁻¹, and any that a pass adds."""
+
+from typing import Any
+
+from numba.core import types
+
+from anyols._kernels.numba.compiler import shared
+from anyols._kernels.numba.instructions import LANES, Floats, Int
+from anyols._kernels.numba.lanes import fma
+from anyols._kernels.numba.memory import corner, skip, tile_at
+from anyols._kernels.numba.products import times_triangle
+from anyols._kernels.numba.reading import TILE_STEP, Task
+
+
+@shared(types.void, Task, Int, Int, Int, Floats, Int, on_demand=True)
+def apply_map(task: Any, rows: int, q: int, k: int, parameters: Any, project: int) -> None:
+    """Turn the outcomes into residuals and, if asked, the design into the design times R⁻¹."""
+    design, scale = corner(tile_at(task.tile, TILE_STEP), task.width - q - k, 0), skip(parameters, task.width)
+    for outcome in range(k):
+        beta = skip(scale, k + outcome * q)
+        for top in range(0, rows, 2 * LANES):
+            low, a, b = top + LANES, 0.0, 0.0
+            for j in range(q - 1, -1, -1):  # the intercept is last, as in the twin
+                a, b = fma(design[j, top], beta[j], a), fma(design[j, low], beta[j], b)
+            design[q + outcome, top] = (design[q + outcome, top] - a) / scale[outcome]
+            design[q + outcome, low] = (design[q + outcome, low] - b) / scale[outcome]
+    if project:
+        times_triangle(design, rows, q, skip(scale, k + k * q))
