@@ -5,7 +5,7 @@ from anyols._array.backend import Backend, Kernel, compiled
 from anyols._array.blocks import Blocks, BlockStep, spans
 from anyols._array.columns import Columns
 from anyols._array.flow import Flow
-from anyols._array.linalg import CrossProducts, Linalg, Shift
+from anyols._array.linalg import CrossProducts, GramSolution, Linalg, Shift
 from anyols._array.masks import (
     all_finite,
     any_flag,

@@ -44,6 +44,12 @@ class Blocks(Part):
         """Join the results of `step`, which have the block's rows on their last axis."""
         return self.join(list(self.each(lambda span: step(*span), list(spans(rows, size)))))
 
+    def joined(
+        self, function: Callable[[Any], T], items: Sequence[Any], sizes: Sequence[int], axis: int
+    ) -> T:
+        """Join the results of `each`, which have these `sizes` along an `axis`."""
+        return self.join(list(self.each(function, items)), axis)
+
     def join(self, parts: list[T], axis: int = -1) -> T:
         if len(parts) == 1:
             return parts[0]

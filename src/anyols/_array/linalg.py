@@ -72,7 +72,9 @@ class Linalg(Part):
         if x_shift is None:
             return r_inverse
         slopes = r_inverse[..., 1:, :]
-        return self.xp.concat([r_inverse[..., :1, :] - x_shift[..., None, :] @ slopes, slopes], axis=-2)
+        return self.xp.concat(
+            [r_inverse[..., :1, :] - self.product(x_shift[..., None, :], slopes), slopes], axis=-2
+        )
 
     def unit_stderr(self, r_inverse: Array, x_shift: Array | None) -> Array:
         return self.norm(self.unshift_inverse(r_inverse, x_shift))
@@ -113,6 +115,10 @@ class Linalg(Part):
         zeros = self.ops.full((count, q), 0, upper)
         below = xp.concat([zeros, self.ops.eye(count, upper) * diagonal], axis=1)
         return xp.concat([xp.concat([upper, beside], axis=1), below], axis=0)
+
+    def product(self, a: Array, b: Array) -> Array:
+        """`a @ b`, where there may be very many small matrices."""
+        return a @ b
 
     def dot(self, a: Array, b: Array) -> Array:
         """Inner products along a short last axis."""

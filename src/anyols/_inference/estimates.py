@@ -58,7 +58,7 @@ class Estimates:
         def on_part(span: slice) -> T:
             return formula(map_leaves(lambda a: a[(*[slice(None)] * axis, span, ...)], self))
 
-        return ops.blocks.join(list(ops.blocks.each(on_part, slices)), axis)
+        return ops.blocks.joined(on_part, slices, [span.stop - span.start for span in slices], axis)
 
     def has(self, status: Status) -> Array:
         return any_flag(self.ops, self.status, status)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from anyols._array import Array, Backend, CrossProducts, Shift, pytree, spans, static
+from anyols._array import Array, Backend, CrossProducts, Shift, positive, pytree, spans, static
 from anyols._kernels.base import Pass, SumByLabel
 from anyols._kernels.block import Block
 
@@ -34,6 +34,26 @@ class Gram(Pass):
         bands = [xp.concat(band, axis=-1) for band in tiles]
         yx = xp.concat([cross(y, panel) for panel in panels], axis=-1)
         return CrossProducts(xp.concat(bands, axis=-2), yx, ops.columns.squares(y))
+
+
+@pytree
+class Means(Pass):
+    """The weighted means of the rows of one block, and their weight."""
+
+    def on_block(self, ops: Backend, block: Block) -> tuple[Shift, Array]:
+        xp = ops.xp
+        X, y, weights = ops.cast(block.X, block.dtype), ops.cast(block.y, block.dtype), block.weights
+        if weights is None:
+            share = ops.full((*y.shape[:-2], 1, X.shape[-2]), 1 / X.shape[-2], X)
+            total = share[..., 0, :1]  # any number will do that is the same for equal parts
+        else:
+            absent, total = weights[..., None] == 0, xp.sum(weights, axis=-1, keepdims=True)
+            X, y = xp.where(absent, 0.0, X), xp.where(absent, 0.0, y)
+            share = (weights / positive(ops, total))[..., None, :]
+        x_mean, y_mean = (share @ X)[..., 0, :], (share @ y)[..., 0, :]
+        if y_mean.ndim > 1:
+            y_mean = xp.broadcast_to(y_mean, (*x_mean.shape[:-1], y_mean.shape[-1]))
+        return Shift(x_mean, y_mean), total
 
 
 @pytree

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from anyols._array import Array, Backend, Shift, map_leaves, positive
+from anyols._array import Array, Backend, Shift, map_leaves
 from anyols._backends import backend_of
-from anyols._kernels import Block, Pass, SumByLabel, View
+from anyols._kernels import Block, Means, Pass, SumByLabel, View
 from anyols._rows.picks import Pick, Span
 
 T = TypeVar("T")
@@ -85,12 +85,21 @@ class Rows(abc.ABC):
         """These rows with nothing read yet, if they can be described so."""
         return None
 
-    def in_one_kernel(self, job: Pass, labels: Array | None = None) -> Any:
-        """The result of a pass by a kernel that reads all the rows for itself; None if there is none."""
+    def in_one_kernel(self, job: Pass, labels: Array | None = None, step: int = 1) -> Any:
+        """The result of a pass by a kernel that reads every `step`-th row for itself; None if there is none."""
         kernel = self.ops.kernel(job.kind, self.stored.X, self.stored.y, self.dtype)
         if kernel is None or not kernel.reads_views or (view := self.view()) is None:
             return None
+        if step > 1:
+            index = (
+                self.ops.xp.arange(0, self.length, step) if view.index is None else view.index[..., ::step]
+            )
+            view = replace(view, index=index)
         return kernel.run(job, replace(view, labels=labels))
+
+    def at_once(self, job: Pass) -> Any:
+        """The result of a pass that needs all the rows in one block."""
+        return self.in_one_kernel(job) or job.run(self.ops, self.block(0, self.length))
 
     def block(self, start: Any, size: int) -> Block:
         return self.read(Span(start, size))
@@ -160,22 +169,12 @@ class Rows(abc.ABC):
 
     def sample_means(self) -> tuple[Shift, Array]:
         """The weighted means of a few rows from all over the data, and the weight of those rows."""
-        ops, xp, n = self.ops, self.ops.xp, self.length
+        ops, n = self.ops, self.length
         wanted = min(max(16, n // 8), max(_SAMPLE_ROWS, self.stored.X.shape[-1]))
         # An odd stride is less likely to keep step with the seasons of a panel.
-        sample = self.read(Span(0, n, n // wanted | 1))
-        X, y, weights = ops.cast(sample.X, self.dtype), ops.cast(sample.y, self.dtype), sample.weights
-        if weights is None:
-            share = ops.full((*y.shape[:-2], 1, X.shape[-2]), 1 / X.shape[-2], X)
-            total = share[..., 0, :1]  # any number will do that is the same for equal parts
-        else:
-            absent, total = weights[..., None] == 0, xp.sum(weights, axis=-1, keepdims=True)
-            X, y = xp.where(absent, 0.0, X), xp.where(absent, 0.0, y)
-            share = (weights / positive(ops, total))[..., None, :]
-        x_mean, y_mean = (share @ X)[..., 0, :], (share @ y)[..., 0, :]
-        if y_mean.ndim > 1:
-            y_mean = xp.broadcast_to(y_mean, (*x_mean.shape[:-1], y_mean.shape[-1]))
-        return Shift(x_mean, y_mean), total
+        sample = Span(0, n, n // wanted | 1)
+        means = self.in_one_kernel(Means(), step=sample.step) if self.batch else None
+        return means or Means().on_block(ops, self.read(sample))
 
     def used(self) -> Array | None:
         """Which rows count, `(..., n)`, or None if all do."""

@@ -23,8 +23,8 @@ def in_parts(work: Callable[[DenseRows], T], rows: DenseRows, budget: int = 0) -
     axis, slices = spans_of(rows.batch, total, budget)
     if len(slices) == 1:
         return work(rows)
-    parts = blocks.each(lambda span: in_parts(work, _part(rows, axis, span), budget), slices)
-    return blocks.join(list(parts), axis)
+    sizes = [span.stop - span.start for span in slices]
+    return blocks.joined(lambda span: in_parts(work, _part(rows, axis, span), budget), slices, sizes, axis)
 
 
 def _part(rows: DenseRows, axis: int, span: slice) -> DenseRows:

@@ -1,5 +1,6 @@
 """Blocks of about the size of a cache, on a pool of threads."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -51,15 +52,34 @@ class ThreadedBlocks(Blocks):
     def map(self, step: BlockStep[T], rows: int, size: int) -> T:
         if rows <= size:
             return step(0, rows)
-        # Each thread writes its own block: joining them afterwards would take a second copy, on one thread.
-        out = map_leaves(lambda part: np.empty((*part.shape[:-1], rows), part.dtype), first := step(0, size))
+        each = list(spans(rows, size))
+        return self.joined(lambda span: step(*span), each, [size for _, size in each], axis=-1)
 
-        def store(span: tuple[int, int]) -> None:
-            values = step(*span) if span[0] else first
-            map_leaves(lambda whole, part: np.copyto(whole[..., span[0] : sum(span)], part), out, values)
+    def joined(
+        self, function: Callable[[Any], T], items: Sequence[Any], sizes: Sequence[int], axis: int
+    ) -> T:
+        # Each thread writes its own part: joining them afterwards would take a second copy, on one thread.
+        if len(items) == 1:
+            return function(items[0])
+        edges, made = [0, *itertools.accumulate(sizes)], {}
 
-        list(self.each(store, list(spans(rows, size))))
-        return out
+        def whole_like(part: Array) -> Array:
+            shape = list(part.shape)
+            shape[axis] = edges[-1]
+            return np.empty_like(part, shape=shape)
+
+        def store(i: int) -> None:
+            values = function(items[i])
+            out = made.get("out") or made.setdefault("out", [map_leaves(whole_like, values)])
+            own = slice(edges[i], edges[i + 1])
+            map_leaves(
+                lambda whole, part: np.copyto(whole.swapaxes(0, axis)[own], part.swapaxes(0, axis)),
+                out[0],
+                values,
+            )
+
+        list(self.each(store, range(len(items))))
+        return made["out"][0]
 
 
 def _workers(tasks: int) -> int:

@@ -11,19 +11,29 @@ from anyols._array import Array, Backend, Kernel
 from anyols._backends.forks import delaying_forks
 
 _LEAST_VALUES = 500_000  # fewer take about a millisecond without kernels
+_LEAST_ENTRIES, _FEWEST_PROBLEMS = 2**17, 8
 _MOST_COLUMNS = 256
 _READABLE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 
 
 @functools.cache
-def kernels() -> Any:
-    """The kernels' entry points, or None if Numba is absent, broken or switched off."""
+def kernels(module: str) -> Any:
+    """A module of kernels, or None if Numba is absent, broken or switched off."""
     with delaying_forks():
         try:
             numba = importlib.import_module("numba")
         except ImportError:
             return None
-        return None if numba.config.DISABLE_JIT else importlib.import_module("anyols._kernels.numba.passes")
+        return (
+            None if numba.config.DISABLE_JIT else importlib.import_module(f"anyols._kernels.numba.{module}")
+        )
+
+
+def linalg_kernels(matrices: Array) -> Any:
+    """Those for a batch of small `matrices`, if it is large enough."""
+    problems, q = math.prod(matrices.shape[:-2]), max(matrices.shape[-2:])
+    suits = problems >= _FEWEST_PROBLEMS and problems * q * (q + 8) >= _LEAST_ENTRIES and q <= _MOST_COLUMNS
+    return kernels("linalg") if suits and matrices.dtype == np.float64 and matrices.size else None
 
 
 def numba_kernel(ops: Backend, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
@@ -32,9 +42,13 @@ def numba_kernel(ops: Backend, kind: type, X: Array, y: Array, dtype: Any) -> Ke
     # A row costs about four values more than it has, and a problem 32 rows.
     if problems * (n + 32) * (p + k + 4) < _LEAST_VALUES or p + k > _MOST_COLUMNS or dtype != np.float64:
         return None
-    if not (_is_readable(X) and _is_readable(y)) or kernels() is None or kind not in kernels().PASSES:
+    if (
+        not (_is_readable(X) and _is_readable(y))
+        or kernels("passes") is None
+        or kind not in kernels("passes").PASSES
+    ):
         return None
-    return Kernel(functools.partial(kernels().run, ops), row_bytes=0, reads_views=True)
+    return Kernel(functools.partial(kernels("passes").run, ops), row_bytes=0, reads_views=True)
 
 
 def _is_readable(matrix: Array) -> bool:

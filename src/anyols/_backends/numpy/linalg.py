@@ -5,19 +5,36 @@ import math
 import numpy as np
 from scipy.linalg import lapack
 
-from anyols._array import Array, Linalg
+from anyols._array import Array, CrossProducts, GramSolution, Linalg, Shift
+from anyols._backends.numpy.compiled import linalg_kernels
 
 _LARGEST = 24  # beyond this, a call to LAPACK is little beside its work
 _WIDE = 200  # from here, arithmetic outweighs calls
+_MANY_VALUES = 2**12
 _FEWEST = 16  # matrices, to pay for a loop over their columns
 
 
 class NumPyLinalg(Linalg):
     def dot(self, a: Array, b: Array) -> Array:
-        return np.vecdot(a, b)
+        # vecdot makes a call for each product.
+        return (
+            np.einsum("...i,...i->...", a, b)
+            if a.size > _MANY_VALUES and a.shape[-1] <= _LARGEST
+            else np.vecdot(a, b)
+        )
+
+    def product(self, a: Array, b: Array) -> Array:
+        kernels = b.ndim > 2 and max(*a.shape[-2:], b.shape[-1]) <= _LARGEST and linalg_kernels(b)
+        return kernels.product(self.ops, a, b) if kernels else a @ b
+
+    def solve(self, gram: CrossProducts, shift: Shift | None) -> GramSolution:
+        kernels = gram.xx.ndim > 2 and linalg_kernels(gram.xx)
+        return kernels.solve(self.ops, gram, shift) if kernels else super().solve(gram, shift)
 
     def factor(self, gram: Array) -> tuple[Array, Array]:
         if gram.ndim > 2:
+            if kernels := linalg_kernels(gram):
+                return kernels.factor(self.ops, gram)
             return _factor(gram) if _suits(gram) else super().factor(gram)
         r_inverse = self.inverse_cholesky(gram)  # rounding in Cholesky does not depend on the scaling
         return r_inverse, self.condition(r_inverse * np.sqrt(gram.diagonal())[:, None])
@@ -39,6 +56,8 @@ class NumPyLinalg(Linalg):
             q, problems = gram.shape[-1], math.prod(gram.shape[:-2])
             if problems == 1:
                 return self.inverse_cholesky(gram.reshape(q, q)).reshape(gram.shape)
+            if kernels := linalg_kernels(gram):
+                return kernels.factor(self.ops, gram)[0]
             if not _suits(gram):
                 return super().inverse_cholesky(gram)
             return _batch_first(_inverse_cholesky(_batch_last(gram)), gram)
@@ -55,7 +74,7 @@ class NumPyLinalg(Linalg):
         return whole
 
     def norm(self, a: Array) -> Array:
-        squares = np.vecdot(a, a)
+        squares = self.dot(a, a)
         # Floats end near exp(±87) and exp(±708). Well inside that, no square that matters was lost.
         unsafe = np.count_nonzero(np.abs(np.log(squares)) > (60 if a.itemsize == 4 else 600))
         return super().norm(a) if unsafe else np.sqrt(squares)

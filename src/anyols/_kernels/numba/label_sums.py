@@ -33,7 +33,7 @@ def label_sums(task: Any, q: int, k: int, label_starts: int, count: int, width: 
             if k:
                 apply_map(task, rows, q, k, parameters, 1)
             for r in range(0, rows, LANES):
-                fetch_share(task, r)
+                fetch_share(task, r, LANES)
                 targets, weights = listed(table, row_bytes, labels, r), Z[WEIGHTS, r]
                 for outcome in range(most(k, 1)):
                     factor = design[q + outcome, r] * weights if k else weights

@@ -14,19 +14,22 @@ from anyols._kernels.bartlett import BartlettSum
 from anyols._kernels.base import Counted, Pass
 from anyols._kernels.block import Block, Counts, View
 from anyols._kernels.fitted import Fitted
-from anyols._kernels.gram import ColumnSums, Gram
+from anyols._kernels.gram import ColumnSums, Gram, Means
 from anyols._kernels.leverage import AdjustedScoreGram, AdjustedSums
 from anyols._kernels.numba import cross_products as crossing
 from anyols._kernels.numba.gradient import split_gradient
 from anyols._kernels.numba.instructions import LANES
 from anyols._kernels.numba.label_sums import label_sums
 from anyols._kernels.numba.mapping import apply_map
+from anyols._kernels.numba.means import column_totals
 from anyols._kernels.numba.residuals import fitted
 from anyols._kernels.numba.scores import score_gram
 from anyols._kernels.numba.serial import bartlett_sum
-from anyols._kernels.numba.tasks import Part, Reader, address, aligned
+from anyols._kernels.numba.tasks import Part, Reader, address, aligned, batch_first
+from anyols._kernels.numba.windows import window_gram, window_score_gram
 from anyols._kernels.projected import LinearMap, ProjectedGram, ResidualProducts, ScoreGram, ScoreSums
 from anyols._kernels.splitting import SplitGradient, SplitSums
+from anyols._kernels.windows import WindowGram, WindowScoreGram, WindowSums
 
 _CACHED_VALUES = 2**15  # running sums that stay in a core's own cache
 
@@ -53,12 +56,6 @@ def _set_map(reader: Reader, mapping: LinearMap, *more: tuple[Array, int]) -> in
     return mapping.beta.shape[-1]
 
 
-def _batch_first(sums: np.ndarray, *shape: int) -> np.ndarray:
-    """A view of sums whose batch axes are last, with `shape` after those axes."""
-    count, own = sums.ndim - 1, len(shape)
-    return sums.reshape(*shape, *sums.shape[1:]).transpose(*range(own, own + count), *range(own))
-
-
 def _cross_products(reader: Reader, job: Any, block: Block) -> Any:
     inner, k = job.inner if isinstance(job, Counted) else job, block.y.shape[-1]
     if isinstance(inner, Gram):
@@ -68,11 +65,22 @@ def _cross_products(reader: Reader, job: Any, block: Block) -> Any:
         q = _set_map(reader, inner.map)
         stage = crossing.PROJECTED if isinstance(inner, ProjectedGram) else crossing.RESIDUALS
     sums = reader.sums(crossing.cross_products(), (q, k, stage), (q + k + 6) ** 2, (q + k) * q + k + 2)
-    xx, yx = _batch_first(sums[: q * q], q, q), _batch_first(sums[q * q : (q + k) * q], k, q)
-    result: Any = CrossProducts(xx, yx, _batch_first(sums[-2 - k : -2], k))
+    result: Any = _as_cross_products(sums, q, k)
     if stage == crossing.RESIDUALS:
-        result = yx @ inner.map.r_inverse, result.yy
+        result = result.yx @ inner.map.r_inverse, result.yy
     return result if inner is job else (result, Counts(sums[-2, ...].astype(np.int64), sums[-1, ...]))
+
+
+def _as_cross_products(sums: np.ndarray, q: int, k: int) -> CrossProducts:
+    xx, yx, yy = sums[: q * q], sums[q * q : (q + k) * q], sums[(q + k) * q :][:k]
+    return CrossProducts(batch_first(xx, q, q), batch_first(yx, k, q), batch_first(yy, k))
+
+
+def _means(reader: Reader, job: Means, block: Block) -> tuple[Shift, Array]:
+    sums, p = batch_first(reader.sums(column_totals(), (), 0, reader.width), reader.width), block.X.shape[-1]
+    weight = sums[..., :1]
+    means = sums[..., 1:] / np.where(weight == 0, 1.0, weight)
+    return Shift(means[..., :p], means[..., p:]), weight
 
 
 def _score_gram(reader: Reader, job: ScoreGram | AdjustedScoreGram, block: Block) -> Any:
@@ -82,7 +90,7 @@ def _score_gram(reader: Reader, job: ScoreGram | AdjustedScoreGram, block: Block
     else:
         q, options = _set_map(reader, job.map), (job.repeats, 0)
     sums = reader.sums(score_gram(), (q, k, *options), (k + 1) * (q + 6) ** 2, (k + 1) * q * q)
-    matrices = _batch_first(sums, k + 1, q, q)
+    matrices = batch_first(sums, k + 1, q, q)
     return (
         AdjustedSums(matrices[..., :k, :, :], matrices[..., k:, :, :])
         if adjusted
@@ -96,7 +104,7 @@ def _bartlett_sum(reader: Reader, job: BartlettSum, block: Block) -> Array:
     piece = min(inner, max(_CACHED_VALUES // (k * q), 8 * halo))
     scratch = k * (q + 6) ** 2 + (1 + k * q) * (piece + 2 * halo + 2 * LANES)
     parts = reader.parts(inner, least_rows=8 * halo)
-    return _batch_first(
+    return batch_first(
         reader.sums(bartlett_sum(), (q, k, gaps, halo, piece), scratch, k * q * q, parts), k, q, q
     )
 
@@ -131,7 +139,7 @@ def _split_gradient(reader: Reader, job: SplitGradient, block: Block) -> SplitSu
     )
     reader.set_parameters((grid.x_scale, 2), (grid.x_shift, 2), (own, 2))
     count = 2 * p + 3
-    sums = _batch_first(reader.sums(split_gradient(), (p, k), k * count * LANES, k * count), k, count)
+    sums = batch_first(reader.sums(split_gradient(), (p, k), k * count * LANES, k * count), k, count)
     return SplitSums(exact=sums[..., : 1 + p], rest=sums[..., 1 + p : -1], squares=sums[..., -1])
 
 
@@ -145,6 +153,38 @@ def _fitted(reader: Reader, job: Fitted, block: Block) -> Array:
     return out
 
 
+def _over_windows(
+    reader: Reader, kernel: Any, arguments: tuple[int, ...], length: int, scratch: int, results: int
+) -> Array:
+    windows = reader.problems * length
+    memory, out = aligned(scratch), np.empty((results, windows + LANES))
+    whole = Part((0, reader.problems), (0, reader.length))
+    reader.run(kernel, whole, *arguments, length, windows + LANES, address(memory), address(out))
+    return out[:, :windows]
+
+
+def _window_gram(reader: Reader, job: WindowGram, block: Block) -> WindowSums:
+    q, k = 1 + block.X.shape[-1], block.y.shape[-1]
+    entries = (q + k) * q + k
+    sums = _over_windows(reader, window_gram(), (q,), job.length, entries + 2 + q + k, entries + 1 + q + k)
+    (nobs, log_weight), shift = sums[entries : entries + 2], sums[entries + 2 :].T
+    return WindowSums(
+        Shift(shift[:, : q - 1], shift[:, q - 1 :]),
+        _as_cross_products(sums, q, k),
+        Counts(nobs.astype(np.int64), log_weight),
+    )
+
+
+def _window_score_gram(reader: Reader, job: WindowScoreGram, block: Block) -> tuple[Array, Array]:
+    q, v = len(job.v) - 1, np.pad(job.v, ((0, 0), (0, LANES))).copy()
+    reader.set_parameters(*_shift(job.shift))
+    arguments, pairs = (q, job.outcome, address(v), v.shape[1]), math.comb(q + 2, 2)
+    sums = _over_windows(
+        reader, window_score_gram(), arguments, job.length, (pairs + 2) * pairs * LANES, q * q + q
+    )
+    return batch_first(sums[: q * q], q, q), sums[q * q :].T
+
+
 PASSES: dict[type, Callable[[Reader, Any, Block], Any]] = {
     Gram: _cross_products,
     ProjectedGram: _cross_products,
@@ -156,4 +196,7 @@ PASSES: dict[type, Callable[[Reader, Any, Block], Any]] = {
     ColumnSums: _label_sums,
     SplitGradient: _split_gradient,
     Fitted: _fitted,
+    Means: _means,
+    WindowGram: _window_gram,
+    WindowScoreGram: _window_score_gram,
 }

@@ -34,7 +34,7 @@ def bartlett_sum(
                 rows = read(task, problem, first + top, first + length, parameters)
                 apply_map(task, rows, q, k, parameters, 1)
                 for r in range(0, rows, LANES):
-                    fetch_share(task, r)
+                    fetch_share(task, r, LANES)
                     for outcome in range(k):
                         factor = design[q + outcome, r] * Z[WEIGHTS, r]
                         sums = corner(running, outcome * q, top + r)

@@ -39,6 +39,12 @@ def aligned(count: int) -> np.ndarray:
     return memory[8 + -address(memory) % 64 // 8 :][:count]
 
 
+def batch_first(sums: np.ndarray, *shape: int) -> np.ndarray:
+    """A view of sums whose batch axes are last, with `shape` after those axes."""
+    count, own = sums.ndim - 1, len(shape)
+    return sums.reshape(*shape, *sums.shape[1:]).transpose(*range(own, own + count), *range(own))
+
+
 def _unbroadcast(array: np.ndarray, axes: int) -> np.ndarray:
     return array[(*(slice(None) if step else slice(1) for step in array.strides[:axes]), ...)]
 
@@ -125,7 +131,7 @@ class Reader:
         sizes = {"tile": tile, "second_tile": tile, "zeros": self.width, "lines": lines}
         sizes |= {"numbers": TILE_ROWS, "levels": TILE_ROWS}
         memory = aligned(sum(sizes.values()))
-        fields, place = self._fields | {"line_count": 0, "all_ones": 0}, address(memory)
+        fields, place = dict.fromkeys(TASK.names or (), 0) | self._fields, address(memory)
         for name, size in sizes.items():
             fields[name], place = place - 8 * WEIGHTS * TILE_STEP * name.endswith("tile"), place + 8 * size
         fields |= {"first_problem": part.problems[0], "end_problem": sum(part.problems)}

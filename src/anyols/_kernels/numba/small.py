@@ -1,0 +1,116 @@
+"""Work on a batch of small matrices, with a problem in each lane. Each entry is a vector over the batch.
+
+A last vector that would be short starts earlier instead, so there must be at least `LANES` problems.
+"""
+
+from typing import Any
+
+from numba.core import types
+
+from anyols._kernels.numba.compiler import helper, kernel, shared
+from anyols._kernels.numba.instructions import LANES, Int, Tile, least
+from anyols._kernels.numba.lanes import fma, sqrt, where
+from anyols._kernels.numba.memory import corner, integers, tile_at
+
+
+@shared(types.void, Tile, Tile, Int)
+def _factor(gram: Any, U: Any, q: int) -> None:
+    """U[i·q + j] becomes R⁻¹, a column at a time, and U[q²] the `Linalg.condition`."""
+    work = corner(U, q * q + 1, 0)
+    for j in range(q):
+        pivot = gram[j * q + j, 0]
+        for i in range(j):
+            entry = 0.0  # of R
+            for m in range(i + 1):
+                entry = fma(U[m * q + i, 0], gram[j * q + m, 0], entry)
+            work[i, 0], pivot = entry, pivot - entry * entry
+        U[j * q + j, 0] = scale = 1.0 / sqrt(pivot)
+        for i in range(j):
+            entry = 0.0
+            for m in range(i, j):
+                entry = fma(U[i * q + m, 0], work[m, 0], entry)
+            U[i * q + j, 0], U[j * q + i, 0] = entry * (0.0 - scale), 0.0
+
+    lengths, squares = work, corner(work, q, 0)
+    for i in range(q):
+        lengths[i, 0], squares[i, 0] = sqrt(gram[i * q + i, 0]), 0.0
+        for j in range(i + 1):
+            entry = 0.0  # of the inverse, were the columns of length one
+            for m in range(i, q):
+                entry = fma(U[i * q + m, 0], U[j * q + m, 0], entry)
+            entry = entry * lengths[i, 0] * lengths[j, 0]
+            squares[j, 0], squares[i, 0] = fma(entry, entry, squares[j, 0]), fma(entry, entry, squares[i, 0])
+    largest = squares[0, 0]
+    for i in range(q):
+        largest = where((squares[i, 0] <= largest) | (largest != largest), largest, squares[i, 0])
+    U[q * q, 0] = sqrt(largest)
+
+
+@helper
+def _input(layouts: int, number: int, start: int) -> Any:
+    """From a list of each input's address, and the step between its entries."""
+    return corner(tile_at(integers(layouts)[2 * number], integers(layouts)[2 * number + 1]), 0, start)
+
+
+@kernel(*[Int] * 8)
+def solve(first: int, end: int, count: int, scratch: int, results: int, q: int, k: int, inputs: int) -> None:
+    """`Linalg.solve`, or `Linalg.factor` if there are no outcomes. There is no shift if its address is zero.
+
+    The results are R⁻¹, the condition and the unit errors; then β, coef, rss and `cancelled` for each outcome.
+    """
+    U = tile_at(scratch, LANES)
+    qty, shifted = corner(U, q * q + 1, 0), integers(inputs)[6] != 0
+    for start in range(first, end, LANES):
+        at = least(start, end - LANES)
+        xx, yx, yy = _input(inputs, 0, at), _input(inputs, 1, at), _input(inputs, 2, at)
+        x_shift, y_shift, out = _input(inputs, 3, at), _input(inputs, 4, at), tile_at(results + 8 * at, count)
+        _factor(xx, U, q)
+        for i in range(q * q + 1):
+            out[i, 0] = U[i, 0]
+        for i in range(q if k else 0):
+            squares = 0.0
+            for j in range(i, q):
+                moved = 0.0
+                for m in range(1, j + 1 if i == 0 and shifted else 0):
+                    moved = fma(x_shift[m - 1, 0], U[m * q + j, 0], moved)
+                squares = fma(U[i * q + j, 0] - moved, U[i * q + j, 0] - moved, squares)
+            out[q * q + 1 + i, 0] = sqrt(squares)
+        for outcome in range(k):
+            own, explained, terms, moved = (
+                corner(out, q * q + 1 + q + outcome * (2 * q + 2), 0),
+                0.0,
+                0.0,
+                0.0,
+            )
+            for j in range(q):
+                entry = 0.0
+                for m in range(j + 1):
+                    entry = fma(yx[outcome * q + m, 0], U[m * q + j, 0], entry)
+                qty[j, 0], explained = entry, fma(entry, entry, explained)
+            for i in range(q):
+                beta = 0.0
+                for j in range(i, q):
+                    beta = fma(U[i * q + j, 0], qty[j, 0], beta)
+                own[i, 0] = own[q + i, 0] = beta
+                terms = fma(beta * xx[i * q + i, 0], beta, terms)
+                if i and shifted:
+                    moved = fma(beta, x_shift[i - 1, 0], moved)
+            if shifted:
+                own[q, 0] = (y_shift[outcome, 0] - moved) + own[0, 0]
+            own[2 * q, 0], own[2 * q + 1, 0] = yy[outcome, 0] - explained, yy[outcome, 0] + terms
+
+
+@kernel(*[Int] * 8)
+def product(
+    first: int, end: int, count: int, results: int, height: int, depth: int, width: int, inputs: int
+) -> None:
+    """`a @ b`."""
+    for start in range(first, end, LANES):
+        at = least(start, end - LANES)
+        a, b, out = _input(inputs, 0, at), _input(inputs, 1, at), tile_at(results + 8 * at, count)
+        for i in range(height):
+            for j in range(width):
+                entry = 0.0
+                for m in range(depth):
+                    entry = fma(a[i * depth + m, 0], b[m * width + j, 0], entry)
+                out[i * width + j, 0] = entry

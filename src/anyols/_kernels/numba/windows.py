@@ -1,0 +1,145 @@
+"""The kernels of `WindowGram` and `WindowScoreGram`. Each result is a vector over all the windows.
+
+The later rows of a problem are summed upward, and stored. The earlier ones are summed downward, and added.
+A last vector runs on into the next problem's windows, which are stored afterwards.
+"""
+
+import math
+from typing import Any
+
+from anyols._kernels.numba.compiler import helper, kernel
+from anyols._kernels.numba.instructions import LANES, Int, least
+from anyols._kernels.numba.lanes import absolute, sums_downward, sums_upward, where
+from anyols._kernels.numba.memory import clear, corner, floats, tile_at
+from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
+
+_COUNT, _LOG = -1, -2  # spare columns
+
+
+@helper
+def _read_turn(task: Any, problem: int, turn: int, length: int, shift: Any) -> tuple[int, int, bool]:
+    """Read a tile of later rows, or, after all those, of earlier ones from the last.
+
+    Give the first window that they bear on, their number, and whether they are later.
+    """
+    earlier, turns = task.end_row - length, (length + TILE_ROWS - 1) // TILE_ROWS
+    later = turn < turns
+    window = TILE_ROWS * (turn if later else _turns(task, length) - 1 - turn)
+    start, end = (earlier + window, task.end_row) if later else (window, earlier)
+    return window, read(task, problem, start, end, shift), later
+
+
+@helper
+def _turns(task: Any, length: int) -> int:
+    return (length + TILE_ROWS - 1) // TILE_ROWS + (task.end_row - length + TILE_ROWS - 1) // TILE_ROWS
+
+
+@kernel(Task, Int, Int, Int, Int, Int)
+def window_gram(task: Any, q: int, length: int, step: int, scratch: int, results: int) -> None:
+    """The results are xx, yx and yy, the count, the log weight, and the shift of X and y."""
+    Z, width, shift = tile_at(task.tile, TILE_STEP), task.width, floats(scratch)
+    carried, counts = floats(scratch + 8 * width), width * q + width - q
+    for problem in range(task.first_problem, task.end_problem):
+        all_out = corner(tile_at(results, step), 0, (problem - task.first_problem) * length)
+        _find_shift(task, problem, length, shift)
+        for turn in range(_turns(task, length)):
+            window, rows, later = _read_turn(task, problem, turn, length, shift)
+            out = corner(all_out, 0, window)
+            if turn == 0 or (turn - 1) * TILE_ROWS < length <= turn * TILE_ROWS:
+                clear(carried, counts + 2)
+            for r in range(0, rows, LANES):
+                weights = Z[WEIGHTS, r]
+                Z[_COUNT, r], Z[_LOG, r] = weights if task.frequency else where(weights == 0, 0.0, 1.0), 0.0
+                for c in range(1, width if later else 0):
+                    out[counts + 1 + c, r] = shift[c]
+            for r in range(rows if task.weighted and not task.frequency else 0):
+                Z[_LOG][r] = math.log(Z[WEIGHTS][r]) if Z[WEIGHTS][r] else 0.0
+            for i in range(width):
+                for j in range(least(i + 1, q)):
+                    mirror = j * q + i if i < q else i * q + j
+                    _run(Z, i, j, WEIGHTS, rows, later, carried, out, i * q + j, mirror)
+                if i >= q:
+                    _run(Z, i, i, WEIGHTS, rows, later, carried, out, width * q + i - q, width * q + i - q)
+            for i in range(2):
+                _run(Z, _COUNT - i, 0, 0, rows, later, carried, out, counts + i, counts + i)
+
+
+@helper
+def _run(
+    Z: Any, a: int, b: int, c: int, rows: int, later: bool, carried: Any, out: Any, entry: int, mirror: int
+) -> None:
+    """The running sum of the product of three columns, for an entry of the results and its mirror image."""
+    before, last = carried[entry], (rows - 1) & -LANES
+    for r in range(0, rows, LANES):
+        if later:
+            sums, whole = sums_upward(Z[a, r] * Z[c, r] * Z[b, r])
+            out[entry, r] = out[mirror, r] = sums + before
+        else:
+            up = last - r
+            sums, whole = sums_downward(Z[a, up] * Z[c, up] * Z[b, up])
+            out[entry, up] = out[mirror, up] = out[entry, up] + (sums + before)
+        before += whole
+    Z[-3, 0] = before
+    carried[entry] = Z[-3][0]
+
+
+@helper
+def _find_shift(task: Any, problem: int, length: int, shift: Any) -> None:
+    """The first later row in use, or else the last earlier one."""
+    Z, earlier = tile_at(task.tile, TILE_STEP), task.end_row - length
+    for i in range(task.end_row):
+        row = earlier + i if i < length else task.end_row - 1 - i
+        read(task, problem, row, row + 1, floats(task.zeros))
+        if Z[WEIGHTS][0]:
+            break
+    for c in range(task.width):
+        shift[c] = Z[c][0] if c else 0.0
+
+
+@kernel(Task, Int, Int, Int, Int, Int, Int, Int, Int)
+def window_score_gram(
+    task: Any,
+    q: int,
+    outcome: int,
+    v_at: int,
+    v_step: int,
+    length: int,
+    step: int,
+    scratch: int,
+    results: int,
+) -> None:
+    """The results are the q × q sums, and the sizes of the terms of their diagonal."""
+    Z, pairs = tile_at(task.tile, TILE_STEP), (q + 1) * (q + 2) // 2
+    products = tile_at(scratch, LANES)
+    squares, carried = corner(products, pairs, 0), corner(products, 2 * pairs, 0)
+    for problem in range(task.first_problem, task.end_problem):
+        shift = floats(task.parameters + problem * task.parameter_bytes)
+        for turn in range(_turns(task, length)):
+            window, rows, later = _read_turn(task, problem, turn, length, shift)
+            if turn == 0 or (turn - 1) * TILE_ROWS < length <= turn * TILE_ROWS:
+                clear(carried[0], pairs * pairs * LANES)
+            for done in range(0, rows, LANES):
+                r, pair = done if later else ((rows - 1) & -LANES) - done, 0
+                out = corner(tile_at(results, step), 0, (problem - task.first_problem) * length + window + r)
+                v, weights = corner(tile_at(v_at, v_step), 0, problem * length + window + r), Z[WEIGHTS, r]
+                Z[q, r] = Z[q + outcome, r]
+                for a in range(q + 1):
+                    for b in range(a + 1):
+                        products[pair, 0] = Z[a, r] * Z[b, r]
+                        squares[pair, 0], pair = v[a, 0] * v[b, 0] * (1 + (a != b)), pair + 1
+                # A count enters the meat once, and a precision twice.
+                weights, pair = weights if task.frequency else weights * weights, 0
+                for a in range(q):
+                    for b in range(a + 1):
+                        weighted, before = products[pair, 0] * weights, corner(carried, pair * pairs, 0)
+                        entry, size = (0.0, 0.0) if later else (out[a * q + b, 0], out[q * q + a, 0])
+                        for other in range(pairs):
+                            terms = weighted * products[other, 0]
+                            sums, whole = sums_upward(terms) if later else sums_downward(terms)
+                            terms = (sums + before[other, 0]) * squares[other, 0]
+                            before[other, 0] += whole
+                            entry, size = entry + terms, size + absolute(terms)
+                        out[a * q + b, 0] = out[b * q + a, 0] = entry
+                        if a == b:
+                            out[q * q + a, 0] = size
+                        pair += 1
