@@ -11,7 +11,7 @@ from anyols._absorb.demeaning import Demeaning
 from anyols._absorb.parameters import Parameters, count_parameters
 from anyols._array import Array, Backend, compiled, flag, map_leaves, positive, pytree
 from anyols._inputs import Codes
-from anyols._kernels import Block, Counted, Gram, Pass
+from anyols._kernels import Block, Pass
 from anyols._linalg import OFFSET_FLOOR, ROUNDING_UNITS, Settings, rescale, split_norms
 from anyols._rows import DemeanedRows, DenseRows
 from anyols._status import Status
@@ -59,8 +59,7 @@ def _demean(
     ops, xp = given.ops, given.ops.xp
     rows = given.changed(working_type=ops.widest("float", given.y))
     rows, weights, singletons, status = _rows_in_use(rows, effects, drop_singletons)
-    shift = rows.guess_means()
-    gram, counts = rows.reduce(Counted(Gram(shift)))
+    shift, gram, counts = rows.centred_gram()
     moments, own_status = rescale(rows, shift, gram, counts.nobs)
     status, (x, y) = status | own_status, split_norms(moments)
     shift = map_leaves(lambda part: ops.cast(ops.cast(part, given.dtype), rows.dtype), moments.shift)

@@ -90,6 +90,11 @@ class Segments(Part):
         levels = xp.sort(xp.unique_values(labels))
         return levels, xp.searchsorted(levels, labels)
 
+    def by_label(self, ids: Array, count: int) -> tuple[Array, Array]:
+        """Positions sorted by label, keeping ties in order, and the edges of the `count` labels among them."""
+        ops, xp, order = self.ops, self.xp, self.stable_order(ids)
+        return order, xp.searchsorted(xp.take(ids, order), ops.cast(ops.arange(count + 1, ids), ids.dtype))
+
     def stable_order(self, keys: Array) -> Array:
         """The positions that sort non-negative integers along the last axis, keeping ties in order."""
         return self.xp.argsort(keys, axis=-1, stable=True)

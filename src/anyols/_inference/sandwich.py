@@ -15,7 +15,7 @@ def standard_errors(fit: Estimates, directions: Array, lengths: Array | None = N
     if meat is None:
         return fit.times_noise(lengths, 1)
     unit = directions / positive(ops, lengths)[..., None]
-    variance = ops.linalg.dot(unit @ meat, unit)
+    variance = ops.linalg.dot(ops.linalg.product(unit, meat), unit)
     undefined = (variance <= _rounding(fit, unit)) & ~fit.has(Status.PERFECT_FIT)[..., None]
     undefined = (undefined | _unidentified(fit, unit)) & (lengths != 0)
     root = xp.where(variance <= 0, 0.0, xp.sqrt(xp.where(variance <= 0, 1.0, variance)))
@@ -43,19 +43,23 @@ def covariance_root(fit: Estimates, directions: Array) -> Array:
 
 def wald_f(fit: Estimates, axes: Array, effects: Array, count: Array) -> Array:
     """The F statistic of `count` estimates, `effects`, along orthonormal `axes`. Spare axes are zero."""
+    linalg, ratios, undefined = fit.ops.linalg, effects / fit.noise[..., None], fit.untestable | (count < 1)
+    if fit.vcov.meat is not None and effects.shape[-1]:
+        r_inverse, singular = _whitening(fit, axes, count)
+        ratios, undefined = linalg.product(ratios[..., None, :], r_inverse)[..., 0, :], undefined | singular
+    return fit.nan_where(undefined, linalg.dot(ratios, ratios) / count)
+
+
+def _whitening(fit: Estimates, axes: Array, count: Array) -> tuple[Array, Array]:
+    """The inverse factor of the meat along the `axes`, and whether it is too nearly singular for a test."""
     ops, xp, meat = fit.ops, fit.ops.xp, fit.vcov.meat
-    ratios, undefined = effects / fit.noise[..., None], fit.untestable | (count < 1)
-    if meat is None or effects.shape[-1] == 0:
-        return fit.nan_where(undefined, ops.linalg.dot(ratios, ratios) / count)
     spare = ops.linalg.dot(axes, axes) == 0
-    middle = axes @ meat @ axes.mT + xp.where(spare[..., None], ops.eye(spare.shape[-1], meat), 0.0)
+    middle = ops.linalg.product(ops.linalg.product(axes, meat), axes.mT)
+    middle += xp.where(spare[..., None], ops.eye(spare.shape[-1], axes), 0.0)
     r_inverse, condition = ops.linalg.factor(middle)
     flat = xp.any((xp.linalg.diagonal(middle) <= _rounding(fit, axes)) | _unidentified(fit, axes), axis=-1)
-    undefined = undefined | flat | ~(condition * tolerances(ops, meat.dtype).pivot < 1)
-    if fit.vcov.df is not None:
-        undefined = undefined | (count > fit.vcov.df)
-    whitened = (ratios[..., None, :] @ r_inverse)[..., 0, :]
-    return fit.nan_where(undefined, ops.linalg.dot(whitened, whitened) / count)
+    singular = flat | ~(condition * tolerances(ops, axes.dtype).pivot < 1)
+    return r_inverse, singular if fit.vcov.df is None else singular | (count > fit.vcov.df)
 
 
 def slope_effects(fit: Estimates) -> Array:
@@ -63,7 +67,7 @@ def slope_effects(fit: Estimates) -> Array:
     first = int(fit.intercept)
     factor, slopes = fit.solution.r_factor[..., first:, first:], fit.solution.beta[..., first:]
     if factor.shape[-3] == 1:  # broadcasting would copy it for each outcome on some backends
-        return slopes @ factor[..., 0, :, :].mT
+        return fit.ops.linalg.product(slopes, factor[..., 0, :, :].mT)
     return (factor @ slopes[..., None])[..., 0]
 
 
@@ -75,9 +79,16 @@ def slope_count(fit: Estimates) -> Array:
 
 def fvalue(fit: Estimates) -> Array:
     """The slopes are zero exactly when their effects are, and the basis is already orthonormal."""
-    beta, first = fit.solution.beta, int(fit.intercept)
-    axes = fit.ops.xp.where(fit.aliased[..., None], 0.0, fit.ops.eye(beta.shape[-1], beta))
-    return wald_f(fit, axes[..., first:, :], slope_effects(fit), slope_count(fit))
+    return wald_f(fit, _slope_axes(fit), slope_effects(fit), slope_count(fit))
+
+
+def _slope_axes(fit: Estimates) -> Array:
+    """A unit vector for each slope, or zeros if it is aliased. In place, they keep the layout of R⁻¹."""
+    ops, r_inverse, first = fit.ops, fit.solution.r_inverse, int(fit.intercept)
+    axes = ops.xp.zeros_like(r_inverse[..., first:, :])
+    axes += ops.eye(r_inverse.shape[-1], r_inverse)[first:, :]
+    axes *= fit.real(~fit.aliased[..., first:, None])
+    return axes
 
 
 def with_status(fit: Estimates) -> Estimates:
@@ -96,8 +107,10 @@ def _floor_and_status(fit: Estimates) -> tuple[Array, Array]:
     no_error = ordinary & xp.any(
         xp.isnan(standard_errors(fit, fit.coef_directions, fit.solution.unit_stderr)), axis=-1
     )
-    no_test = ordinary & ~fit.untestable & (slope_count(fit) > 0) & xp.isnan(fvalue(fit))
-    status = flag(ops, no_error, Status.UNDEFINED_ERROR) | flag(ops, no_test, Status.UNDEFINED_F)
+    status, axes, count = flag(ops, no_error, Status.UNDEFINED_ERROR), _slope_axes(fit), slope_count(fit)
+    if axes.shape[-2]:
+        no_test = ordinary & ~fit.untestable & (count > 0) & _whitening(fit, axes, count)[1]
+        status = status | flag(ops, no_test, Status.UNDEFINED_F)
     if fit.vcov.status is not None:
         status = status | xp.where(fit.has(FAILED), 0, fit.vcov.status)
     return fit.vcov.floor, status
@@ -130,4 +143,4 @@ def _unidentified(fit: Estimates, unit: Array) -> Array:
     if null is None:
         return ops.full(unit.shape[:-1], False, unit, ops.xp.bool)
     size = 1 + ops.xp.sum(ops.xp.linalg.diagonal(null), axis=-1, keepdims=True)
-    return ops.linalg.dot(unit @ null, unit) > tolerances(ops, null.dtype).pivot * size
+    return ops.linalg.dot(ops.linalg.product(unit, null), unit) > tolerances(ops, null.dtype).pivot * size

@@ -1,11 +1,12 @@
 """Passes over the shifted rows, before there is any solution."""
 
 import math
-from typing import NamedTuple
+from dataclasses import replace
+from typing import ClassVar, NamedTuple
 
 from anyols._array import Array, Backend, CrossProducts, Shift, positive, pytree, spans, static
 from anyols._kernels.base import Pass, SumByLabel
-from anyols._kernels.block import Block
+from anyols._kernels.block import Block, Counts
 
 # A general product forms both triangles of a Gram matrix. Between panels of columns, only one need be formed.
 _MOST_PANELS = 4
@@ -37,23 +38,36 @@ class Gram(Pass):
 
 
 @pytree
-class Means(Pass):
-    """The weighted means of the rows of one block, and their weight."""
+class CentredGram(Pass):
+    """For short problems in one block: the `means` of their leading rows, `Gram` about those, and the counts."""
 
-    def on_block(self, ops: Backend, block: Block) -> tuple[Shift, Array]:
-        xp = ops.xp
-        X, y, weights = ops.cast(block.X, block.dtype), ops.cast(block.y, block.dtype), block.weights
-        if weights is None:
-            share = ops.full((*y.shape[:-2], 1, X.shape[-2]), 1 / X.shape[-2], X)
-            total = share[..., 0, :1]  # any number will do that is the same for equal parts
-        else:
-            absent, total = weights[..., None] == 0, xp.sum(weights, axis=-1, keepdims=True)
-            X, y = xp.where(absent, 0.0, X), xp.where(absent, 0.0, y)
-            share = (weights / positive(ops, total))[..., None, :]
-        x_mean, y_mean = (share @ X)[..., 0, :], (share @ y)[..., 0, :]
-        if y_mean.ndim > 1:
-            y_mean = xp.broadcast_to(y_mean, (*x_mean.shape[:-1], y_mean.shape[-1]))
-        return Shift(x_mean, y_mean), total
+    leading: ClassVar[int] = 128
+
+    def on_block(self, ops: Backend, block: Block) -> tuple[Shift, CrossProducts, Counts]:
+        head, weights = slice(min(self.leading, block.X.shape[-2])), block.weights
+        X, y, weights = (
+            block.X[..., head, :],
+            block.y[..., head, :],
+            None if weights is None else weights[..., head],
+        )
+        shift, _ = means(ops, replace(block, X=X, y=y, weights=weights))
+        return shift, Gram(shift).on_block(ops, block), block.counts(ops)
+
+
+def means(ops: Backend, block: Block) -> tuple[Shift, Array]:
+    """The weighted means of some rows, and their weight."""
+    xp, X, y, weights = ops.xp, ops.cast(block.X, block.dtype), ops.cast(block.y, block.dtype), block.weights
+    if weights is None:
+        share = ops.full((*y.shape[:-2], 1, X.shape[-2]), 1 / X.shape[-2], X)
+        total = share[..., 0, :1]  # any number will do that is the same for equal parts
+    else:
+        absent, total = weights[..., None] == 0, xp.sum(weights, axis=-1, keepdims=True)
+        X, y = xp.where(absent, 0.0, X), xp.where(absent, 0.0, y)
+        share = (weights / positive(ops, total))[..., None, :]
+    x_mean, y_mean = (share @ X)[..., 0, :], (share @ y)[..., 0, :]
+    if y_mean.ndim > 1:
+        y_mean = xp.broadcast_to(y_mean, (*x_mean.shape[:-1], y_mean.shape[-1]))
+    return Shift(x_mean, y_mean), total
 
 
 @pytree

@@ -69,10 +69,11 @@ class Factor:
         qty = self.qty + ones * (self.shift.y - shift.y)[..., None, :]
         return replace(self, shift=shift, r=self.ops.xp.concat([ones, columns], axis=-1), qty=qty)
 
-    def guess_means(self) -> Shift:
+    def centred_gram(self) -> tuple[Shift, CrossProducts, Counts]:
         shares = (self.r[..., 0] / positive(self.ops, self.weight)[..., None])[..., None, :]
         x_gap, y_gap = ((shares @ part)[..., 0, :] for part in (self.r[..., 1:], self.qty))
-        return Shift(self.shift.x + x_gap, self.shift.y + y_gap)
+        shift = Shift(self.shift.x + x_gap, self.shift.y + y_gap)
+        return shift, self.reduce(Gram(shift)), self.counts
 
     def reduce(self, job: Pass) -> Any:
         """A pass that depends on the rows only through their cross-products, on the rows of the factor."""

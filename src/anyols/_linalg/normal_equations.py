@@ -7,7 +7,7 @@ to about their means, which removes the usual cause, and the answer is trusted o
 from typing import NamedTuple
 
 from anyols._array import Array, Backend, CrossProducts, Shift, compiled, map_leaves
-from anyols._kernels import Counted, Counts, Gram
+from anyols._kernels import Counts
 from anyols._linalg.settings import OFFSET_FLOOR, ROUNDING_UNITS, Settings, tolerances
 from anyols._linalg.solution import Solution
 from anyols._rows import Source
@@ -26,8 +26,7 @@ class FirstPass(NamedTuple):
 
 @compiled
 def normal_equations(source: Source, *, settings: Settings) -> FirstPass:
-    ops, shift = source.ops, source.guess_means()
-    gram, counts = source.reduce(Counted(Gram(shift)))
+    ops, (shift, gram, counts) = source.ops, source.centred_gram()
     limit = tolerances(ops, source.dtype).harmless_condition
     return solve_gram(ops, shift, gram, counts, source.error_bounds, settings=settings, most_condition=limit)
 
@@ -77,7 +76,7 @@ def solve_gram(
         nobs=counts.nobs[..., None],
         rank=ops.full((*trusted.shape, 1), small.beta.shape[-1], squares, counts.nobs.dtype),
         log_weight=counts.log_weight[..., None],
-        column_status=ops.full((*trusted.shape, 1, small.beta.shape[-1]), 0, squares, xp.int32),
+        column_status=xp.zeros_like(small.unit_stderr, dtype=xp.int32)[..., None, :],
         status=ops.full(small.rss.shape, 0, squares, xp.int32),
         intercept=settings.intercept,
     )

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from anyols._array import Array, Backend, Shift, map_leaves
+from anyols._array import Array, Backend, CrossProducts, Shift, map_leaves
 from anyols._backends import backend_of
-from anyols._kernels import Block, Means, Pass, SumByLabel, View
+from anyols._kernels import Block, CentredGram, Counted, Counts, Gram, Pass, SumByLabel, View, means
 from anyols._rows.picks import Pick, Span
 
 T = TypeVar("T")
 
 _SAMPLE_ROWS = 1024  # their mean is within a thirtieth of a spread of the true one
+_SHORT_ROWS = 4 * CentredGram.leading  # even on a trend, the leading rows are about a spread from the mean
 
 
 class Source(Protocol):
@@ -29,7 +30,8 @@ class Source(Protocol):
     def error_bounds(self) -> tuple[Array, Array] | None:
         """The lengths of the errors that the columns of X and of y have from earlier work, if any."""
 
-    def guess_means(self) -> Shift: ...
+    def centred_gram(self) -> tuple[Shift, CrossProducts, Counts]:
+        """A point near the means, the cross-products about it, and the counts."""
 
     def reduce(self, job: Pass) -> Any: ...
 
@@ -85,16 +87,11 @@ class Rows(abc.ABC):
         """These rows with nothing read yet, if they can be described so."""
         return None
 
-    def in_one_kernel(self, job: Pass, labels: Array | None = None, step: int = 1) -> Any:
-        """The result of a pass by a kernel that reads every `step`-th row for itself; None if there is none."""
+    def in_one_kernel(self, job: Pass, labels: Array | None = None) -> Any:
+        """The result of a pass by a kernel that reads all the rows for itself; None if there is none."""
         kernel = self.ops.kernel(job.kind, self.stored.X, self.stored.y, self.dtype)
         if kernel is None or not kernel.reads_views or (view := self.view()) is None:
             return None
-        if step > 1:
-            index = (
-                self.ops.xp.arange(0, self.length, step) if view.index is None else view.index[..., ::step]
-            )
-            view = replace(view, index=index)
         return kernel.run(job, replace(view, labels=labels))
 
     def at_once(self, job: Pass) -> Any:
@@ -164,17 +161,21 @@ class Rows(abc.ABC):
         """`work(rows, labels)`, merged over the parts that the rows come in. Rows in memory are one part."""
         return work(self, labels)
 
+    def centred_gram(self) -> tuple[Shift, CrossProducts, Counts]:
+        # To sample short problems would cost as much as to read them.
+        if self.batch and self.length <= _SHORT_ROWS and (sums := self.in_one_kernel(CentredGram())):
+            return sums
+        return (shift := self.guess_means()), *self.reduce(Counted(Gram(shift)))
+
     def guess_means(self) -> Shift:
         return self.sample_means()[0]
 
     def sample_means(self) -> tuple[Shift, Array]:
         """The weighted means of a few rows from all over the data, and the weight of those rows."""
-        ops, n = self.ops, self.length
-        wanted = min(max(16, n // 8), max(_SAMPLE_ROWS, self.stored.X.shape[-1]))
+        n = self.length
+        wanted = min(max(16, n // (32 if self.batch else 8)), max(_SAMPLE_ROWS, self.stored.X.shape[-1]))
         # An odd stride is less likely to keep step with the seasons of a panel.
-        sample = Span(0, n, n // wanted | 1)
-        means = self.in_one_kernel(Means(), step=sample.step) if self.batch else None
-        return means or Means().on_block(ops, self.read(sample))
+        return means(self.ops, self.read(Span(0, n, n // wanted | 1)))
 
     def used(self) -> Array | None:
         """Which rows count, `(..., n)`, or None if all do."""

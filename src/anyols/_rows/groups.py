@@ -72,7 +72,7 @@ def partition(ops: Backend, ids: Array, count: int, row_values: int, group_value
     if ops.is_traced(ids):
         return _masks(ops, ids, count)
     with ops.eagerly():
-        order, edges = _sorted(ops, ids, count)
+        order, edges = ops.segments.by_label(ids, count)
     bounds = ops.to_host(edges).astype(np.int64)
     sizes = np.diff(bounds)
     classes = np.ceil(np.log(np.maximum(sizes, 1)) / math.log(ops.blocks.size_ratio)).astype(np.int16)
@@ -86,12 +86,6 @@ def partition(ops: Backend, ids: Array, count: int, row_values: int, group_value
     return Partition(ops, order, bounds[:-1], sizes, batches)
 
 
-def _sorted(ops: Backend, ids: Array, count: int) -> tuple[Array, Array]:
-    """Row positions sorted by group, and the edges of the groups among them."""
-    xp, order = ops.xp, ops.segments.stable_order(ids)
-    return order, xp.searchsorted(xp.take(ids, order), ops.cast(ops.arange(count + 1, ids), ids.dtype))
-
-
 def _masks(ops: Backend, ids: Array, count: int) -> Partition:
     """Traced labels fix no sizes, so any group may be as long as the data."""
     n = ids.shape[0]
@@ -100,7 +94,7 @@ def _masks(ops: Backend, ids: Array, count: int) -> Partition:
             f"by is traced, and its count times the rows is over the limit of {_MOST_MASKED:,}. "
             "Pass labels that are fixed outside jax.jit, or fit eagerly."
         )
-    order, edges = _sorted(ops, ids, count)
+    order, edges = ops.segments.by_label(ids, count)
     return Partition(ops, order, edges[:-1], edges[1:] - edges[:-1], [Batch(np.arange(count), n)])
 
 

@@ -86,14 +86,14 @@ def _leave_out(scores: Scores, gram: Array, score: Array, tolerance: Array) -> t
 
     From `(..., clusters, q, q)` and `(..., clusters, q)`.
     """
-    ops, xp, q = scores.ops, scores.ops.xp, gram.shape[-1]
+    ops, xp, product, q = scores.ops, scores.ops.xp, scores.ops.linalg.product, gram.shape[-1]
     # I - H is singular where a cluster alone determines a direction. A small ridge finds such directions,
     # and one correction takes its bias out of the others.
     ridge = 2 * tolerance[..., None, None, None]
     r_inverse = ops.linalg.inverse_cholesky(ops.eye(q, gram) * (1 + ridge) - gram)
 
     def divide(vectors: Array) -> Array:
-        return (vectors @ r_inverse) @ r_inverse.mT
+        return product(product(vectors, r_inverse), r_inverse.mT)
 
     dfbeta = divide(score[..., None, :])
     dfbeta = (dfbeta + ridge * divide(dfbeta))[..., 0, :].mT

@@ -47,9 +47,7 @@ class NumPyBackend(Backend):
         return CompressedRows.of(self.segments, rows, columns, values, shape)
 
     def take_rows(self, array: Array, index: Array) -> Array:
-        # take is the faster, but would first copy the whole of any other layout.
-        contiguous = isinstance(array, np.ndarray) and array.flags.c_contiguous
-        return array.take(index, axis=-2) if contiguous else array[..., index, :]
+        return _take(array, index, array.ndim - 2) if isinstance(array, np.ndarray) else array[..., index, :]
 
     def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
         shape: tuple[int, ...] = getattr(like, "shape", ())
@@ -93,6 +91,16 @@ class NumPyBackend(Backend):
         return bool(np.count_nonzero(condition) if condition.ndim else condition)
 
 
+def _take(array: Array, index: Array, axis: int = 0) -> Array:
+    """NumPy's own would first copy the whole of an array that is not in C order."""
+    if array.flags.c_contiguous:
+        return array.take(index, axis)
+    order = np.argsort(array.strides, stable=True)[::-1]
+    if (turned := array.transpose(order)).flags.c_contiguous:
+        return turned.take(index, list(order).index(axis % array.ndim)).transpose(np.argsort(order))
+    return array[(*[slice(None)] * (axis % array.ndim), index)]
+
+
 def _lean_namespace() -> Any:
     """NumPy, less the Python wrappers around a few functions, in which a small fit would spend its time."""
     xp: Any = types.SimpleNamespace(**vars(np))
@@ -100,6 +108,7 @@ def _lean_namespace() -> Any:
     xp.max = functools.partial(np.maximum.reduce, axis=None)
     if isinstance(np.count_nonzero(0), int):  # before NumPy 2.3, a count of all entries is not an array
         xp.count_nonzero = lambda array, **options: np.intp(np.count_nonzero(array, **options))
+    xp.take = _take
     xp.finfo = functools.cache(np.finfo)
     xp.linalg = types.SimpleNamespace(**vars(np.linalg))
     xp.linalg.diagonal = operator.methodcaller("diagonal", 0, -2, -1)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from anyols._array import Array, Blocks, BlockStep, add, map_leaves, merge_pairwise, spans
-from anyols._backends.numpy.threads import parallel_map
+from anyols._backends.numpy.threads import is_serial, parallel_map
 
 T = TypeVar("T")
 
@@ -15,6 +15,11 @@ BLOCK_BYTES = 2**22
 
 
 class ThreadedBlocks(Blocks):
+    @property
+    def threaded(self) -> bool:
+        """False where it is known that this thread may start no others."""
+        return not is_serial()
+
     def block_bytes(self, total: int, like: Array) -> int:
         # Each call on a block hands the interpreter lock over, so smaller blocks lose more than cache gains.
         return max(BLOCK_BYTES // 4, min(BLOCK_BYTES, total // 3))

@@ -62,7 +62,7 @@ class NumPyColumns(Columns):
         # speed, hence the margins. And unlike matmul, dot releases the interpreter lock for a small result.
         size = len(a) * len(b)
         out = np.empty(size + 2 * _MARGIN, a.dtype)[_MARGIN : _MARGIN + size].reshape(len(a), len(b))
-        return np.dot(a, b.T, out=out)
+        return (np.dot if a.flags.forc and b.flags.forc else np.matmul)(a, b.T, out=out)  # dot would copy
 
     def squares(self, a: Array) -> Array:
         return np.vecdot(a, a) if a.strides[-1] == a.itemsize else np.einsum("...i,...i->...", a, a)

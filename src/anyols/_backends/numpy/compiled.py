@@ -12,6 +12,7 @@ from anyols._backends.forks import delaying_forks
 
 _LEAST_VALUES = 500_000  # fewer take about a millisecond without kernels
 _LEAST_ENTRIES, _FEWEST_PROBLEMS = 2**17, 8
+_LEAST_LABELS = 100_000
 _MOST_COLUMNS = 256
 _READABLE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 
@@ -34,6 +35,11 @@ def linalg_kernels(matrices: Array) -> Any:
     problems, q = math.prod(matrices.shape[:-2]), max(matrices.shape[-2:])
     suits = problems >= _FEWEST_PROBLEMS and problems * q * (q + 8) >= _LEAST_ENTRIES and q <= _MOST_COLUMNS
     return kernels("linalg") if suits and matrices.dtype == np.float64 and matrices.size else None
+
+
+def label_kernels(ids: Array) -> Any:
+    """Those for the labels of rows, if there are enough."""
+    return kernels("labels") if len(ids) >= _LEAST_LABELS else None
 
 
 def numba_kernel(ops: Backend, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:

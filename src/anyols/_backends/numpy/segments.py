@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from anyols._array import Array, BlockStep, Segments
+from anyols._backends.numpy.compiled import label_kernels
 
 _FEW_KEYS = 2**15
 
@@ -56,6 +57,15 @@ class NumPySegments(Segments):
             levels = (np.flatnonzero(present).astype(wide.dtype) + low).astype(labels.dtype)
             return levels, offsets if present.all() else (np.cumsum(present) - 1)[offsets]
         return np.unique(labels, return_inverse=True)
+
+    def by_label(self, ids: Array, count: int) -> tuple[Array, Array]:
+        if count == 1:
+            return np.arange(len(ids)), np.array([0, len(ids)])
+        if kernels := label_kernels(ids):
+            return kernels.by_label(ids, count)
+        return self.stable_order(ids), np.cumulative_sum(
+            np.bincount(ids, minlength=count), include_initial=True
+        )
 
     def stable_order(self, keys: Array) -> Array:
         shift = (keys.shape[-1] - 1).bit_length()

@@ -99,6 +99,10 @@ def serial() -> contextlib.AbstractContextManager[int]:
     return _limit.lowered(alone=True)
 
 
+def is_serial() -> bool:
+    return _limit.share == 1
+
+
 def _map_ahead(
     pool: ThreadPoolExecutor, ahead: int, function: Callable[[Any], Any], items: Iterable[Any]
 ) -> Iterator[Any]:

@@ -3,16 +3,18 @@
 import math
 from typing import Any
 
-from anyols._kernels.numba.compiler import helper, kernel
-from anyols._kernels.numba.instructions import LANES, Int, least, most
-from anyols._kernels.numba.lanes import frexp, lane_product, sqrt, total, where
+from numba.core import types
+
+from anyols._kernels.numba.compiler import helper, kernel, shared
+from anyols._kernels.numba.instructions import LANES, Floats, Int, least, most
+from anyols._kernels.numba.lanes import fma, frexp, lane_product, sqrt, total, where
 from anyols._kernels.numba.mapping import apply_map
-from anyols._kernels.numba.memory import clear, corner, floats, integers, tile_at
+from anyols._kernels.numba.memory import address_of, clear, corner, floats, integers, prefetch, tile_at
 from anyols._kernels.numba.products import add_gram
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
 
-SHIFTED, RESIDUALS, PROJECTED = range(3)
-"""How much of a linear map is applied to the rows."""
+CENTRED, SHIFTED, RESIDUALS, PROJECTED = range(4)
+"""What is done to the rows: they are shifted to their own means or to a given point, or are mapped too."""
 _LOG_2 = math.log(2)
 
 
@@ -27,18 +29,38 @@ def cross_products(task: Any, q: int, k: int, stage: int, scratch: int, results:
         clear(G[0], (width + 3) * (width + 6))
         for start in range(task.first_row, task.end_row, TILE_ROWS):
             rows = read(task, problem, start, task.end_row, parameters)
-            if stage != SHIFTED:
+            if stage == CENTRED and start == 0:
+                centre(task, rows, parameters)
+            elif stage > SHIFTED:
                 apply_map(task, rows, q, k, parameters, stage == PROJECTED)
             count, logs = (rows + 0.0, 0.0) if task.all_ones else _weigh(task, Z, rows)
             nobs, log_weight = nobs + count, log_weight + logs
             add_gram(G, design, rows, first, width, q, integers(task.lines), task.line_count)
         own = problem - task.first_problem
+        for i in range(width * q + k + 2 if own % 8 == 0 else 0):
+            prefetch(address_of(out[i]) + 8 * own + 128)
         for i in range(first, width):
             for j in range(q):
                 out[i * q + j][own] = G[most(i, j)][least(i, j)]
             if i >= q:
                 out[width * q + i - q][own] = G[i][i]
         out[width * q + k][own], out[width * q + k + 1][own] = nobs, log_weight
+
+
+@shared(types.void, Task, Int, Floats, on_demand=True)
+def centre(task: Any, rows: int, shift: Any) -> None:
+    """Take the weighted means off a tile, and leave them in `shift`."""
+    Z, weight = tile_at(task.tile, TILE_STEP), 0.0
+    for r in range(0, rows, LANES):
+        weight += Z[WEIGHTS, r]
+    share = 1 / total(weight) if total(weight) else 0.0
+    for c in range(1, task.width):
+        sums = 0.0
+        for r in range(0, rows, LANES):
+            sums = fma(Z[c, r], Z[WEIGHTS, r] * share, sums)
+        shift[c] = mean = total(sums)
+        for r in range(0, rows, LANES):
+            Z[c, r] -= Z[0, r] * mean
 
 
 @helper

@@ -44,8 +44,9 @@ def factor(ops: Backend, gram: Array) -> tuple[Array, Array]:
 
 def product(ops: Backend, a: Array, b: Array) -> Array:
     batch, (height, depth), width = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
-    inputs = [_batch_last(np.broadcast_to(m, (*batch, *m.shape[-2:])), len(batch)) for m in (a, b)]
-    layouts = np.array([(address(m), m.strides[0] // 8) for m in inputs])
+    stacks = [np.broadcast_to(m, (*batch, *m.shape[-2:])).reshape(-1, *m.shape[-2:]) for m in (a, b)]
+    stacks = [m if m.strides[0] == 8 else np.asfortranarray(m) for m in stacks]
+    layouts = np.array([(address(m), m.strides[1] // 8, m.strides[2] // 8) for m in stacks])
     kernel, out = small.product(), np.empty((height * width, *batch))
     _in_spans(ops, lambda *span: kernel(*span, address(out), height, depth, width, address(layouts)), out)
     return batch_first(out, height, width)
@@ -61,7 +62,7 @@ def _batch_last(array: Array, axes: int) -> np.ndarray:
 def _in_spans(ops: Any, work: Any, out: np.ndarray) -> None:
     """`work(first, end, count)` for even spans of the problems, none of them shorter than a vector."""
     count = math.prod(out.shape[1:])
-    parts = max(1, min(out.size // _TASK_VALUES, count // LANES))
+    parts = max(1, min(out.size // _TASK_VALUES, count // LANES)) if ops.blocks.threaded else 1
     list(
         ops.blocks.in_place(lambda i: work(count * i // parts, count * (i + 1) // parts, count), range(parts))
     )

@@ -82,6 +82,11 @@ def prefetch(builder: Any, address: Any) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
 
 
+@instruction(Int, Floats)
+def address_of(builder: Any, values: Any) -> Any:
+    return builder.ptrtoint(values, INT64)
+
+
 @instruction(_Addresses, Int, Int)
 def spaced(builder: Any, first: Any, step: Any) -> Any:
     """The addresses of a row for each lane."""

@@ -14,14 +14,13 @@ from anyols._kernels.bartlett import BartlettSum
 from anyols._kernels.base import Counted, Pass
 from anyols._kernels.block import Block, Counts, View
 from anyols._kernels.fitted import Fitted
-from anyols._kernels.gram import ColumnSums, Gram, Means
+from anyols._kernels.gram import CentredGram, ColumnSums, Gram
 from anyols._kernels.leverage import AdjustedScoreGram, AdjustedSums
 from anyols._kernels.numba import cross_products as crossing
 from anyols._kernels.numba.gradient import split_gradient
 from anyols._kernels.numba.instructions import LANES
 from anyols._kernels.numba.label_sums import label_sums
 from anyols._kernels.numba.mapping import apply_map
-from anyols._kernels.numba.means import column_totals
 from anyols._kernels.numba.residuals import fitted
 from anyols._kernels.numba.scores import score_gram
 from anyols._kernels.numba.serial import bartlett_sum
@@ -64,11 +63,11 @@ def _cross_products(reader: Reader, job: Any, block: Block) -> Any:
     else:
         q = _set_map(reader, inner.map)
         stage = crossing.PROJECTED if isinstance(inner, ProjectedGram) else crossing.RESIDUALS
-    sums = reader.sums(crossing.cross_products(), (q, k, stage), (q + k + 6) ** 2, (q + k) * q + k + 2)
+    sums = _cross_sums(reader, q, k, stage)
     result: Any = _as_cross_products(sums, q, k)
     if stage == crossing.RESIDUALS:
         result = result.yx @ inner.map.r_inverse, result.yy
-    return result if inner is job else (result, Counts(sums[-2, ...].astype(np.int64), sums[-1, ...]))
+    return result if inner is job else (result, _as_counts(sums))
 
 
 def _as_cross_products(sums: np.ndarray, q: int, k: int) -> CrossProducts:
@@ -76,11 +75,21 @@ def _as_cross_products(sums: np.ndarray, q: int, k: int) -> CrossProducts:
     return CrossProducts(batch_first(xx, q, q), batch_first(yx, k, q), batch_first(yy, k))
 
 
-def _means(reader: Reader, job: Means, block: Block) -> tuple[Shift, Array]:
-    sums, p = batch_first(reader.sums(column_totals(), (), 0, reader.width), reader.width), block.X.shape[-1]
-    weight = sums[..., :1]
-    means = sums[..., 1:] / np.where(weight == 0, 1.0, weight)
-    return Shift(means[..., :p], means[..., p:]), weight
+def _centred_gram(reader: Reader, job: CentredGram, block: Block) -> tuple[Shift, CrossProducts, Counts]:
+    q, k = 1 + block.X.shape[-1], block.y.shape[-1]
+    crossing.centre.link()
+    shifts = reader.parameters_to_fill(q + k)
+    sums = _cross_sums(reader, q, k, crossing.CENTRED)
+    shifts = np.asfortranarray(shifts[..., 1:])
+    return Shift(shifts[..., : q - 1], shifts[..., q - 1 :]), _as_cross_products(sums, q, k), _as_counts(sums)
+
+
+def _cross_sums(reader: Reader, q: int, k: int, stage: int) -> np.ndarray:
+    return reader.sums(crossing.cross_products(), (q, k, stage), (q + k + 6) ** 2, (q + k) * q + k + 2)
+
+
+def _as_counts(sums: np.ndarray) -> Counts:
+    return Counts(sums[-2, ...].astype(np.int64), sums[-1, ...])
 
 
 def _score_gram(reader: Reader, job: ScoreGram | AdjustedScoreGram, block: Block) -> Any:
@@ -176,12 +185,10 @@ def _window_gram(reader: Reader, job: WindowGram, block: Block) -> WindowSums:
 
 
 def _window_score_gram(reader: Reader, job: WindowScoreGram, block: Block) -> tuple[Array, Array]:
-    q, v = len(job.v) - 1, np.pad(job.v, ((0, 0), (0, LANES))).copy()
+    q, v = len(job.v) - 1, np.ascontiguousarray(job.v)
     reader.set_parameters(*_shift(job.shift))
-    arguments, pairs = (q, job.outcome, address(v), v.shape[1]), math.comb(q + 2, 2)
-    sums = _over_windows(
-        reader, window_score_gram(), arguments, job.length, (pairs + 2) * pairs * LANES, q * q + q
-    )
+    arguments, pairs = (q, job.outcome, address(v), v.shape[1]), math.comb(q + 2, 2) + LANES
+    sums = _over_windows(reader, window_score_gram(), arguments, job.length, (pairs + 2) * pairs, q * q + q)
     return batch_first(sums[: q * q], q, q), sums[q * q :].T
 
 
@@ -196,7 +203,7 @@ PASSES: dict[type, Callable[[Reader, Any, Block], Any]] = {
     ColumnSums: _label_sums,
     SplitGradient: _split_gradient,
     Fitted: _fitted,
-    Means: _means,
+    CentredGram: _centred_gram,
     WindowGram: _window_gram,
     WindowScoreGram: _window_score_gram,
 }

@@ -94,8 +94,10 @@ def read(task: Any, problem: int, start: int, end: int, shift: Any) -> int:
     task.line_count = 0
     if start + rows < end:
         _list_lines(task, problem, start + rows, least(TILE_ROWS, end - start - rows))
-    elif problem + 1 < task.end_problem:
-        _list_lines(task, problem + 1, task.first_row, least(TILE_ROWS, task.end_row - task.first_row))
+    elif (
+        ahead := problem + TILE_ROWS // rows if start == task.first_row else problem + 1
+    ) < task.end_problem:
+        _list_lines(task, ahead, task.first_row, least(TILE_ROWS, task.end_row - task.first_row))
     return rows
 
 

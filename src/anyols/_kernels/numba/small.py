@@ -10,7 +10,7 @@ from numba.core import types
 from anyols._kernels.numba.compiler import helper, kernel, shared
 from anyols._kernels.numba.instructions import LANES, Int, Tile, least
 from anyols._kernels.numba.lanes import fma, sqrt, where
-from anyols._kernels.numba.memory import corner, integers, tile_at
+from anyols._kernels.numba.memory import address_of, corner, integers, prefetch, tile_at
 
 
 @shared(types.void, Tile, Tile, Int)
@@ -52,6 +52,13 @@ def _input(layouts: int, number: int, start: int) -> Any:
     return corner(tile_at(integers(layouts)[2 * number], integers(layouts)[2 * number + 1]), 0, start)
 
 
+@helper
+def _fetch_ahead(entries: Any, count: int) -> None:
+    """The processor cannot follow so many streams by itself."""
+    for i in range(count):
+        prefetch(address_of(entries[i]) + 256)
+
+
 @kernel(*[Int] * 8)
 def solve(first: int, end: int, count: int, scratch: int, results: int, q: int, k: int, inputs: int) -> None:
     """`Linalg.solve`, or `Linalg.factor` if there are no outcomes. There is no shift if its address is zero.
@@ -64,6 +71,9 @@ def solve(first: int, end: int, count: int, scratch: int, results: int, q: int, 
         at = least(start, end - LANES)
         xx, yx, yy = _input(inputs, 0, at), _input(inputs, 1, at), _input(inputs, 2, at)
         x_shift, y_shift, out = _input(inputs, 3, at), _input(inputs, 4, at), tile_at(results + 8 * at, count)
+        _fetch_ahead(xx, q * q)
+        _fetch_ahead(yx, k * q)
+        _fetch_ahead(out, q * q + 1 + (q + k * (2 * q + 2)) * (k > 0))
         _factor(xx, U, q)
         for i in range(q * q + 1):
             out[i, 0] = U[i, 0]
@@ -104,13 +114,19 @@ def solve(first: int, end: int, count: int, scratch: int, results: int, q: int, 
 def product(
     first: int, end: int, count: int, results: int, height: int, depth: int, width: int, inputs: int
 ) -> None:
-    """`a @ b`."""
-    for start in range(first, end, LANES):
-        at = least(start, end - LANES)
-        a, b, out = _input(inputs, 0, at), _input(inputs, 1, at), tile_at(results + 8 * at, count)
+    """`a @ b`, four vectors of problems at a time. Each input has an address, and steps down and across."""
+    layout = integers(inputs)
+    for start in range(first, end, 4 * LANES):
+        last, out = end - LANES, tile_at(results, count)
+        r, s = least(start, last), least(start + LANES, last)
+        t, u = least(start + 2 * LANES, last), least(start + 3 * LANES, last)
         for i in range(height):
+            row = tile_at(layout[0] + 8 * i * layout[1], layout[2])
             for j in range(width):
-                entry = 0.0
+                column = tile_at(layout[3] + 8 * j * layout[5], layout[4])
+                a = b = c = d = 0.0
                 for m in range(depth):
-                    entry = fma(a[i * depth + m, 0], b[m * width + j, 0], entry)
-                out[i * width + j, 0] = entry
+                    a, b = fma(row[m, r], column[m, r], a), fma(row[m, s], column[m, s], b)
+                    c, d = fma(row[m, t], column[m, t], c), fma(row[m, u], column[m, u], d)
+                entry = i * width + j
+                out[entry, r], out[entry, s], out[entry, t], out[entry, u] = a, b, c, d

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 # Less is not worth waking a thread for. More would delay Ctrl-C, and lengthen sums that are added in sequence.
 _LEAST_BYTES, _MOST_BYTES = 2**22, 2**26
+_LEAST_ROWS = 4 * TILE_ROWS  # a short problem is never cut
 _PARTS = 16  # enough to keep many cores evenly busy
 
 
@@ -109,12 +110,16 @@ class Reader:
             for a, axes in parameters
         ]
         if all(a.size == a.shape[-1] for a in flat):
-            rows, step = np.concatenate([a.ravel() for a in flat], dtype=float), 0
+            self._fields["parameters"] = self.keep(np.concatenate([a.ravel() for a in flat], dtype=float))
         else:
-            rows = np.empty((*self.batch, sum(a.shape[-1] for a in flat)))
+            rows = self.parameters_to_fill(sum(a.shape[-1] for a in flat))
             np.concatenate([np.broadcast_to(a, (*self.batch, a.shape[-1])) for a in flat], axis=-1, out=rows)
-            step = 8 * rows.shape[-1]
-        self._fields |= {"parameters": self.keep(rows), "parameter_bytes": step}
+
+    def parameters_to_fill(self, count: int) -> np.ndarray:
+        """So many zeros for each problem, where a kernel expects its parameters."""
+        rows = np.zeros((*self.batch, count))
+        self._fields |= {"parameters": self.keep(rows), "parameter_bytes": 8 * count}
+        return rows
 
     def parts(self, length: int, least_rows: int = 0) -> list[list[Part]]:
         """The problems in some groups, and the rows of each in spans. The cuts depend on shapes alone."""
@@ -122,8 +127,9 @@ class Reader:
         total = self.problems * (length + 4 * LANES) * row_bytes
         size = total / 2 / math.ceil(total / 2 / min(_MOST_BYTES, max(_LEAST_BYTES, total / _PARTS)))
         size = size if total > _LEAST_BYTES else total
-        rows = max(least_rows, TILE_ROWS * math.ceil(size / row_bytes / TILE_ROWS))
-        problems = math.ceil(self.problems * size / total)
+        rows = max(least_rows, _LEAST_ROWS, TILE_ROWS * math.ceil(size / row_bytes / TILE_ROWS))
+        # How the problems are grouped changes no sum.
+        problems = math.ceil(self.problems * (size if self.ops.blocks.threaded else _MOST_BYTES) / total)
         return [[Part(some, span) for span in spans(length, rows)] for some in spans(self.problems, problems)]
 
     def run(self, kernel: Callable[..., None], part: Part, *arguments: Any) -> None:
@@ -152,7 +158,7 @@ class Reader:
         """`(results, *batch)`, added over the rows. The kernel also takes the addresses of its working memory and results."""
 
         def work(part: Part) -> np.ndarray:
-            memory, out = aligned(scratch), np.zeros((results, part.problems[1]))
+            memory, out = aligned(scratch), np.empty((results, part.problems[1]))
             self.run(kernel, part, *arguments, address(memory), address(out))
             return out
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from anyols._kernels.numba.compiler import helper, kernel
 from anyols._kernels.numba.instructions import LANES, Int, least
-from anyols._kernels.numba.lanes import absolute, sums_downward, sums_upward, where
+from anyols._kernels.numba.lanes import absolute, fma, sums_downward, sums_upward, total, where
 from anyols._kernels.numba.memory import clear, corner, floats, tile_at
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
 
@@ -109,37 +109,38 @@ def window_score_gram(
     results: int,
 ) -> None:
     """The results are the q × q sums, and the sizes of the terms of their diagonal."""
-    Z, pairs = tile_at(task.tile, TILE_STEP), (q + 1) * (q + 2) // 2
-    products = tile_at(scratch, LANES)
-    squares, carried = corner(products, pairs, 0), corner(products, 2 * pairs, 0)
+    Z, pairs = tile_at(task.tile, TILE_STEP), ((q + 1) * (q + 2) // 2 + LANES - 1) & -LANES
+    # Here the lanes are pairs of columns, and the rows go by one at a time.
+    products, squares, sums = 0, 1, 2
+    work = tile_at(scratch, pairs)
     for problem in range(task.first_problem, task.end_problem):
         shift = floats(task.parameters + problem * task.parameter_bytes)
         for turn in range(_turns(task, length)):
             window, rows, later = _read_turn(task, problem, turn, length, shift)
             if turn == 0 or (turn - 1) * TILE_ROWS < length <= turn * TILE_ROWS:
-                clear(carried[0], pairs * pairs * LANES)
-            for done in range(0, rows, LANES):
-                r, pair = done if later else ((rows - 1) & -LANES) - done, 0
+                clear(work[sums], pairs * pairs)
+            for done in range(rows):
+                r, pair = done if later else rows - 1 - done, 0
                 out = corner(tile_at(results, step), 0, (problem - task.first_problem) * length + window + r)
-                v, weights = corner(tile_at(v_at, v_step), 0, problem * length + window + r), Z[WEIGHTS, r]
-                Z[q, r] = Z[q + outcome, r]
+                v, weight = corner(tile_at(v_at, v_step), 0, problem * length + window + r), Z[WEIGHTS][r]
+                Z[q][r] = Z[q + outcome][r]
                 for a in range(q + 1):
                     for b in range(a + 1):
-                        products[pair, 0] = Z[a, r] * Z[b, r]
-                        squares[pair, 0], pair = v[a, 0] * v[b, 0] * (1 + (a != b)), pair + 1
+                        work[products][pair] = Z[a][r] * Z[b][r]
+                        work[squares][pair], pair = v[a][0] * v[b][0] * (1 + (a != b)), pair + 1
                 # A count enters the meat once, and a precision twice.
-                weights, pair = weights if task.frequency else weights * weights, 0
+                weight, pair = weight if task.frequency else weight * weight, 0
                 for a in range(q):
                     for b in range(a + 1):
-                        weighted, before = products[pair, 0] * weights, corner(carried, pair * pairs, 0)
-                        entry, size = (0.0, 0.0) if later else (out[a * q + b, 0], out[q * q + a, 0])
-                        for other in range(pairs):
-                            terms = weighted * products[other, 0]
-                            sums, whole = sums_upward(terms) if later else sums_downward(terms)
-                            terms = (sums + before[other, 0]) * squares[other, 0]
-                            before[other, 0] += whole
+                        weighted, entry, size = work[products][pair] * weight, 0.0, 0.0
+                        for i in range(0, pairs, LANES):
+                            work[sums + pair, i] = running = fma(
+                                weighted, work[products, i], work[sums + pair, i]
+                            )
+                            terms = running * work[squares, i]
                             entry, size = entry + terms, size + absolute(terms)
-                        out[a * q + b, 0] = out[b * q + a, 0] = entry
+                        before = 0.0 if later else out[a * q + b][0]
+                        out[a * q + b][0] = out[b * q + a][0] = before + total(entry)
                         if a == b:
-                            out[q * q + a, 0] = size
+                            out[q * q + a][0] = (0.0 if later else out[q * q + a][0]) + total(size)
                         pair += 1

@@ -15,7 +15,7 @@ from anyols._models.rolling import running, windows
 from anyols._models.task import Task, prepare
 from anyols._rows import DenseRows, by_outcome, refit
 from anyols._status import InferenceWarning, Status, warn
-from anyols._vcov import Classical, Covariance, Scores, choose_covariance
+from anyols._vcov import Classical, Covariance, choose_covariance
 
 
 def rolling_ols(
@@ -107,15 +107,15 @@ def _roll(task: Task, window: int, least: int) -> Estimates:
     )
 
     if by_running_sums:
-        solution, meat, needs_refit = running.solve_all(series, codes, window, settings, summed)
-        fit = Estimates(solution, first.finish(Scores(solution), meat))
-        fit = refit(ops, fit, needs_refit & (solution.nobs[:, 0] >= least), fit_at)
+        fit, needs_refit = running.fit_all(series, codes, window, least, settings, first)
+        fit = refit(ops, fit, needs_refit & (fit.solution.nobs[:, 0] >= least), fit_at)
     else:
         fit = fit_at(ops.arange(series.length, codes.ids))
     if first is not covariance:
         vcov = windows.vcov_of(series, codes, fit.solution, window=window, covariance=covariance)
         fit = Estimates(fit.solution, vcov)
-    fit = _blank_short(fit, least, series.tracked)
+    if not by_running_sums:
+        fit = _blank_short(fit, least, series.tracked)
     return map_leaves(lambda part: ops.xp.reshape(part, (*rows.batch, rows.length, *part.shape[1:])), fit)
 
 
@@ -132,14 +132,7 @@ def _as_one_series(rows: DenseRows, groups: Codes | None) -> tuple[DenseRows, Co
 
 
 def _blank_short(fit: Estimates, least: int, tracked: bool) -> Estimates:
-    xp, solution, vcov = fit.ops.xp, fit.solution, fit.vcov
-    short = solution.nobs < least
-    solution = replace(
-        solution.blank_where(short),
-        rank=xp.where(short, 0, solution.rank),
-        column_status=xp.where(short[..., None], 0, solution.column_status),
-        status=xp.where(short, int(Status.SHORT_WINDOW), solution.status),
-    )
+    vcov, short = fit.vcov, fit.solution.nobs < least
     if vcov.meat is not None and tracked:  # the blanks' NaN must not flow back into the rows
-        vcov = replace(vcov, meat=xp.where(short[..., None, None], 0.0, vcov.meat))
-    return Estimates(solution, vcov)
+        vcov = replace(vcov, meat=fit.ops.xp.where(short[..., None, None], 0.0, vcov.meat))
+    return Estimates(running.blank_short(fit.solution, least), vcov)

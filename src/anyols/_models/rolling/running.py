@@ -2,24 +2,29 @@
 
 import functools
 import math
+from dataclasses import replace
 
 from anyols._array import Array, Shift, compiled, map_leaves, spans
+from anyols._inference.estimates import Estimates
 from anyols._inputs import Codes
 from anyols._kernels import WindowGram, WindowScoreGram
 from anyols._linalg import Settings, Solution, solve_gram, tolerances
 from anyols._rows import DenseRows, IndexedRows, Rows, partition, slot_of_each_row
+from anyols._status import Status
+from anyols._vcov import Covariance, Scores
 
 
 def meat_pays(series: DenseRows, window: int) -> bool:
     """Whether running sums of fourth powers cost less than going over each window's rows."""
     q = series.X.shape[-1] + 1
-    return math.comb(q + 2, 2) * math.comb(q + 1, 2) < 2 * window
+    terms_per_row = 4 if series.kernel_bytes(WindowScoreGram) is None else 24  # that take the same time
+    return math.comb(q + 2, 2) * math.comb(q + 1, 2) < terms_per_row * window
 
 
-def solve_all(
-    series: DenseRows, codes: Codes, window: int, settings: Settings, robust: bool
-) -> tuple[Solution, Array | None, Array]:
-    """For each row: its window's solution, the meat of HC0 if `robust`, and whether they need a refit."""
+def fit_all(
+    series: DenseRows, codes: Codes, window: int, least: int, settings: Settings, covariance: Covariance
+) -> tuple[Estimates, Array]:
+    """For each row: its window's estimates, and whether they need a refit. Errors are classical, HC0 or HC1."""
     ops, xp, n = series.ops, series.ops.xp, series.length
     values = 4 * (1 + series.X.shape[-1] + series.y.shape[-1]) ** 2  # a few Gram matrices for each row
     layout = partition(ops, codes.ids, codes.count, values, 0)
@@ -40,8 +45,12 @@ def solve_all(
         for start, size in spans(stretches.shape[0], max(1, budget // (8 * values * length))):
             parts.append((stretches[start : start + size, :], length))
 
-    def solve(part: tuple[Array, int]) -> tuple[Solution, Array | None, Array]:
-        return _solve_stretches(series, part[0], length=part[1], settings=settings, robust=robust)
+    def solve(part: tuple[Array, int]) -> tuple[Estimates, Array]:
+        (index, length), robust = part, covariance.reads_rows
+        solution, meat, needs_refit = _solve_stretches(
+            series, index, length=length, least=least, settings=settings, robust=robust
+        )
+        return Estimates(solution, covariance.finish(Scores(solution), meat)), needs_refit
 
     joined = ops.blocks.joined(solve, parts, [index.shape[0] * length for index, length in parts], axis=0)
     if codes.count == 1:
@@ -52,7 +61,7 @@ def solve_all(
 
 @compiled
 def _solve_stretches(
-    series: DenseRows, index: Array, *, length: int, settings: Settings, robust: bool
+    series: DenseRows, index: Array, *, length: int, least: int, settings: Settings, robust: bool
 ) -> tuple[Solution, Array | None, Array]:
     ops, xp, rows = series.ops, series.ops.xp, IndexedRows(series, index)
     shift, gram, counts = rows.at_once(WindowGram(length))
@@ -60,10 +69,23 @@ def _solve_stretches(
     first = solve_gram(ops, shift, gram, counts, settings=settings, most_condition=limit)
     solution, needs_refit = first.solution, first.inaccurate
     if not robust:
-        return solution, None, needs_refit
+        return blank_short(solution, least), None, needs_refit
     outcomes = range(series.y.shape[-1])
     meats, inexact = zip(*(_meat(rows, length, shift, solution, j) for j in outcomes), strict=True)
-    return solution, xp.stack(meats, axis=1), needs_refit | xp.any(xp.stack(inexact), axis=0)
+    meat = meats[0][:, None, ...] if len(meats) == 1 else xp.stack(meats, axis=1)
+    return blank_short(solution, least), meat, needs_refit | xp.any(xp.stack(inexact), axis=0)
+
+
+def blank_short(solution: Solution, least: int) -> Solution:
+    xp, short = solution.ops.xp, solution.nobs < least
+    if not solution.ops.may_hold(short):
+        return solution
+    return replace(
+        solution.blank_where(short),
+        rank=xp.where(short, 0, solution.rank),
+        column_status=xp.where(short[..., None], 0, solution.column_status),
+        status=xp.where(short, int(Status.SHORT_WINDOW), solution.status),
+    )
 
 
 def _meat(rows: Rows, length: int, shift: Shift, solution: Solution, outcome: int) -> tuple[Array, Array]:

@@ -61,7 +61,6 @@ def vcov_of(
 ) -> Vcov:
     """For every window, from its own rows."""
     ops, xp, bounds = series.ops, series.ops.xp, _bounds(series.ops, codes, window)
-    solution = map_leaves(lambda a: xp.reshape(xp.reshape(a, (-1,)), a.shape), solution)  # take would copy
 
     def compute(at: Array) -> Vcov:
         some = map_leaves(lambda part: xp.take(part, at, axis=0), solution)
