@@ -1,11 +1,12 @@
 import collections
+import contextlib
 import importlib.metadata
 import os
 
 import numpy as np
 import pytest
 from cupy_double import compiler
-from libraries import DOUBLE, SINGLE, available, obstacle, open_library
+from libraries import DOUBLE, SINGLE, available, numba_kernels, obstacle, open_library
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave room on a GPU for CuPy
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
@@ -44,7 +45,15 @@ def rng():
     return np.random.default_rng(20270102)
 
 
+@pytest.fixture(autouse=True)
+def numba_option(request):
+    choice = request.config.getoption("numba")
+    with numba_kernels(at_any_size=choice == "always") if choice else contextlib.nullcontext():
+        yield
+
+
 def pytest_addoption(parser):
+    parser.addoption("--numba", choices=["always", "never"], help="whatever the size of the input")
     parser.addoption("--thorough", action="store_true", help="run every case on the slow libraries too")
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib.util
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -13,6 +14,8 @@ import array_api_compat
 import cupy_double
 import numpy as np
 import pytest
+
+from anyols._backends.numpy import compiled
 
 CUPY_BACKEND = "anyols._backends.cupy"
 
@@ -45,7 +48,7 @@ def obstacle(name):
     if name == "cupy-double":
         return cupy_double.obstacle()
     kind = name.partition("-")[0]
-    module = "array_api_strict" if kind == "strict" else kind
+    module = {"strict": "array_api_strict"}.get(kind, "numba" if name == "numpy-numba" else kind)
     if importlib.util.find_spec(module) is None:
         return f"{module} is not installed"
     if name == "torch-cuda" and not importlib.import_module("torch").cuda.is_available():
@@ -69,7 +72,8 @@ def open_library(name):
         pytest.skip(obstacle(name))
     kind, _, variant = name.partition("-")
     if kind == "numpy":
-        yield Library(name, np.asarray)
+        with numba_kernels(at_any_size=True) if variant else contextlib.nullcontext():
+            yield Library(name, np.asarray)
     elif kind == "strict":
         xp = importlib.import_module("array_api_strict")
         device = xp.Device("no_float64" if variant else "device1")
@@ -89,6 +93,12 @@ def open_library(name):
             yield Library(name, importlib.import_module("cupy").asarray)
 
 
+def numba_kernels(at_any_size):
+    """Use the CPU's kernels on small input too; or on none, as if Numba were absent."""
+    limits = ("_LEAST_VALUES", "_LEAST_ENTRIES", "_LEAST_LABELS")
+    return mock.patch.multiple(compiled, **dict.fromkeys(limits, 1 if at_any_size else math.inf))
+
+
 @contextlib.contextmanager
 def _on_the_double():
     # No graph is recorded while other threads live, so the idle pools of earlier tests are hidden.
@@ -105,5 +115,5 @@ def _narrow(array):
     return array.astype("float32") if array.dtype == "float64" else array
 
 
-DOUBLE = ["numpy", "strict", "jax", "cupy", "cupy-plain", "cupy-double", "torch", "torch-cuda"]
+DOUBLE = ["numpy", "numpy-numba", "strict", "jax", "cupy", "cupy-plain", "cupy-double", "torch", "torch-cuda"]
 SINGLE = ["strict-float32", "jax-float32"]

@@ -43,7 +43,7 @@ def fork_during(work, check):
 MID_FIT = """
 import threadpoolctl
 from anyols._backends.forks import lock_for
-from anyols._backends.numpy.threads import parallel_map, serial
+from anyols._backends.numpy.threads import at_most, parallel_map
 
 def limits():
     return [library["num_threads"] for library in threadpoolctl.threadpool_info()]
@@ -52,7 +52,7 @@ total, path = anyols.Accumulator().update(X, y), sys.argv[1]
 before, (signals, go_on) = limits(), os.pipe()
 
 def work():
-    with serial(), lock_for(id(total)):
+    with at_most(1), lock_for(id(total)):
         os.fsync = lambda _: (paused.set(), os.read(signals, 1))
         total.save(path)
 

@@ -10,7 +10,7 @@ from oracles import regression
 
 import anyols
 from anyols._backends.numpy import blas, threads
-from anyols._backends.numpy.threads import parallel_map, serial
+from anyols._backends.numpy.threads import at_most, parallel_map
 
 
 def blas_threads():
@@ -33,16 +33,16 @@ def test_keeps_to_the_users_limit():
 
 
 def test_any_thread_lowers_and_restores_the_limit():
-    before, block = blas_threads(), serial()
+    before, block = blas_threads(), at_most(1)
 
     def while_lowered():
-        with serial():
+        with at_most(1):
             return blas_threads()
 
     with ThreadPoolExecutor(1) as other:
         assert other.submit(while_lowered).result() == while_lowered() == [1] * len(before)
         assert other.submit(while_lowered).result() == [1] * len(before)
-        with serial():
+        with at_most(1):
             other.submit(block.__enter__).result()
         other.submit(block.__exit__, None, None, None).result()
         assert blas_threads() == before
@@ -115,8 +115,8 @@ def test_openmp_builds_use_the_callers_threads_in_all_and_restore_them(load, per
     with parallel_map(8) as apply:
         assert set(apply(limits, range(8))) == {(1, 1)}
     with ThreadPoolExecutor(1) as other:
-        block, theirs = serial(), other.submit(limits).result()
-        with serial():  # the first in is the first out
+        block, theirs = at_most(1), other.submit(limits).result()
+        with at_most(1):  # the first in is the first out
             other.submit(block.__enter__).result()
         assert other.submit(limits).result() == (1, 1)
         other.submit(block.__exit__, None, None, None).result()

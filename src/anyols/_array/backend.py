@@ -22,7 +22,7 @@ class Kernel(NamedTuple):
     """A backend's own way to do one kind of pass."""
 
     run: Callable[[Any, Any], Any]
-    """Of the pass and a block. It equals the pass's portable twin."""
+    """Of the pass and a block. It equals the pass's portable twin, or is None to leave the work to that."""
     row_bytes: int | None = None
     """The memory that it needs for each row, if it reads the rows in place. None if it copies them."""
     reads_views: bool = False
@@ -52,6 +52,10 @@ class Backend(Arrays):
     def kernel(self, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
         """The kernel for this kind of pass over these arrays, working in `dtype`, if there is one."""
         return None
+
+    def with_kernels(self, function: Callable[[Any], R], tree: Any, rows: Any) -> R:
+        """`function(tree)`, which fits these `rows`. A library in host memory may have NumPy's backend do it."""
+        return function(tree)
 
     def sparse(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
         return Sparse.of(self.segments, rows, columns, values, shape)

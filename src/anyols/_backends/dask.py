@@ -14,7 +14,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from anyols._array import merge_pairwise
-from anyols._backends.numpy.threads import serial
+from anyols._backends.numpy.threads import at_most
 
 T = TypeVar("T")
 
@@ -101,7 +101,7 @@ class RowChunks:
 def _apply(work: Callable[..., T], position: int, names: Sequence[str], *chunks: Any) -> T:
     if len({len(chunk) for chunk in chunks}) > 1:
         raise _Misaligned
-    with serial():  # Dask's own threads fill the cores
+    with at_most(1):  # Dask's own threads fill the cores
         return work(position, dict(zip(names, chunks, strict=True)))
 
 

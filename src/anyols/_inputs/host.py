@@ -31,6 +31,11 @@ class LazyMatrix:
         shape = (*self.shape[:-2], 1, *self.shape[-2:])
         return replace(self, read=lambda rows: self.read(rows)[..., None, :, :], shape=shape)
 
+    def narrowed_to(self, span: slice) -> "LazyMatrix":
+        """Some of its `sources`."""
+        some = from_columns(self.sources[span])
+        return replace(some, shape=(*self.shape[:-1], some.shape[-1]))
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self.read(slice(None)), dtype)
 

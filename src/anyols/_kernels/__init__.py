@@ -7,6 +7,7 @@ from anyols._kernels.fitted import Fitted
 from anyols._kernels.gram import CentredGram, ColumnProducts, ColumnSums, Gram, Magnitudes, means
 from anyols._kernels.leverage import AdjustedScoreGram, leverages
 from anyols._kernels.projected import (
+    ClusterProducts,
     LinearMap,
     ProjectedGram,
     ResidualProducts,

@@ -25,7 +25,8 @@ class Pass(abc.ABC):
     def run(self, ops: Backend, block: Block) -> Any:
         """The result for one block, by the backend's kernel if it has one."""
         kernel = ops.kernel(self.kind, block.X, block.y, block.dtype)
-        return self.on_block(ops, block) if kernel is None else kernel.run(self, block)
+        result = None if kernel is None else kernel.run(self, block)
+        return self.on_block(ops, block) if result is None else result
 
     def merger(self, ops: Backend) -> Callable[[Any, Any], Any] | None:
         """How the results of two blocks combine. None adds them."""

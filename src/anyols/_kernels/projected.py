@@ -54,6 +54,18 @@ class ProjectedGram(Pass):
 
 
 @pytree
+class ClusterProducts(Pass):
+    """The `xx` and `yx` of `ProjectedGram`. It takes no root of the weights, so it has derivatives at zero."""
+
+    map: LinearMap
+
+    def on_block(self, ops: Backend, block: Block) -> tuple[Array, Array]:
+        design, residuals = self.map.apply(ops, block)
+        weighted = block.weighted(design)
+        return ops.columns.cross(weighted, design), ops.columns.cross(residuals, weighted)
+
+
+@pytree
 class ResidualProducts(Pass):
     """The `yx` and `yy` of `ProjectedGram`, at a cost of p for each row and not p²."""
 

@@ -25,7 +25,7 @@ def fit_arrays(
         task = prepare(data, covariance, options, target, drop_singletons)
         rows = task.rows
         with contextlib.nullcontext() if rows.X is data.X else rows.ops.scope(rows.X):
-            return as_fit(estimate(task), task.model, rows)
+            return as_fit(rows.ops.with_kernels(estimate, task, rows), task.model, rows)
 
 
 def estimate(task: Task) -> Estimates:

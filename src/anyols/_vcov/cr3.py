@@ -9,7 +9,7 @@ import math
 
 from anyols._array import Array, Backend, add, compiled, map_leaves, positive, pytree, static
 from anyols._inputs import Codes
-from anyols._kernels import Block, LinearMap, ProjectedGram, SumByLabel, row_scores
+from anyols._kernels import Block, ClusterProducts, LinearMap, SumByLabel, row_scores
 from anyols._rows import IndexedRows, Rows, partition
 from anyols._vcov.cluster_kind import Term, clusters_in
 from anyols._vcov.labels import labels_in_use
@@ -72,12 +72,9 @@ def factor(scores: Scores, clusters: Array) -> Array:
 @compiled
 def _some(clusters: Rows, scores: Scores, tolerance: Array) -> tuple[Array, Array]:
     """`clusters` has one cluster on each place of its last batch axis."""
-    xp, batch = clusters.ops.xp, clusters.batch
-
-    def for_each(a: Array) -> Array:
-        return xp.broadcast_to(xp.expand_dims(a, axis=len(batch) - 1), (*batch, *a.shape[len(batch) - 1 :]))
-
-    gram, score, _ = clusters.reduce(ProjectedGram(map_leaves(for_each, scores.linear_map())))
+    xp, axis = clusters.ops.xp, len(clusters.batch) - 1
+    mapping = map_leaves(lambda a: xp.expand_dims(a, axis=axis), scores.linear_map())
+    gram, score = clusters.reduce(ClusterProducts(mapping))
     return _leave_out(scores, gram[..., None, :, :, :], xp.moveaxis(score, -3, -2), tolerance)
 
 
@@ -86,14 +83,14 @@ def _leave_out(scores: Scores, gram: Array, score: Array, tolerance: Array) -> t
 
     From `(..., clusters, q, q)` and `(..., clusters, q)`.
     """
-    ops, xp, product, q = scores.ops, scores.ops.xp, scores.ops.linalg.product, gram.shape[-1]
+    ops, xp, q = scores.ops, scores.ops.xp, gram.shape[-1]
     # I - H is singular where a cluster alone determines a direction. A small ridge finds such directions,
     # and one correction takes its bias out of the others.
     ridge = 2 * tolerance[..., None, None, None]
     r_inverse = ops.linalg.inverse_cholesky(ops.eye(q, gram) * (1 + ridge) - gram)
 
     def divide(vectors: Array) -> Array:
-        return product(product(vectors, r_inverse), r_inverse.mT)
+        return ops.linalg.product(ops.linalg.product(vectors, r_inverse), r_inverse.mT)
 
     dfbeta = divide(score[..., None, :])
     dfbeta = (dfbeta + ridge * divide(dfbeta))[..., 0, :].mT

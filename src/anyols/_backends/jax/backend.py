@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,10 @@ from anyols._backends.jax.loops import LoopedBlocks
 from anyols._backends.jax.platforms import default_platform, full_precision, platform_of
 from anyols._backends.jax.segments import JaxSegments
 from anyols._backends.jax.triangles import JaxLinalg
+from anyols._backends.numpy.lending import Lender, NotLendable
 from anyols._kernels.cuda.passes import find_kernel
+
+T = TypeVar("T")
 
 
 class JaxBackend(Backend):
@@ -30,6 +33,16 @@ class JaxBackend(Backend):
         if platform_of(X) == "gpu" and cuda.available(dtype):
             return find_kernel(self, functools.partial(cuda.call, self), kind, X, y)
         return None
+
+    def with_kernels(self, function: Callable[[Any], T], tree: Any, rows: Any) -> T:
+        # Only eager calls: a program that calls back into Python could be neither exported nor cached.
+        # Without x64, frequencies are counted in floats.
+        if self.is_traced(rows.X) or (rows.frequency and self.widest("int", None) != np.int64):
+            return function(tree)
+        take_back = functools.partial(jax.device_put, device=rows.X.sharding if rows.X.committed else None)
+        return Lender(jax.Array, _lend, take_back, {rows.dtype: np.dtype(rows.dtype)}).fit(
+            function, tree, rows
+        )
 
     def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
         return full_precision(like)
@@ -82,6 +95,12 @@ class JaxBackend(Backend):
                 raise ValueError("seed is None, which jax.jit would freeze into one draw. Pass a key.")
             seed = jax.random.key(int(np.random.default_rng(seed).integers(2**31)))
         return jax.random.normal(seed, shape, like.dtype)
+
+
+def _lend(array: Array) -> np.ndarray:
+    if JAX.is_traced(array) or len(array.devices()) > 1 or platform_of(array) != "cpu":
+        raise NotLendable
+    return np.asarray(array)
 
 
 register_pytrees(jax.tree_util.register_dataclass)  # the import lock makes this happen once

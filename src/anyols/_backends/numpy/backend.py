@@ -13,7 +13,7 @@ import numpy as np
 from anyols._array import Array, Backend, Kernel, Sparse
 from anyols._backends.numpy.blocks import BLOCK_BYTES, ThreadedBlocks
 from anyols._backends.numpy.columns import NumPyColumns
-from anyols._backends.numpy.compiled import numba_kernel
+from anyols._backends.numpy.compiled import pass_kernel
 from anyols._backends.numpy.gram import FEW_OUTCOMES, gram_of_block
 from anyols._backends.numpy.linalg import NumPyLinalg
 from anyols._backends.numpy.segments import NumPySegments
@@ -37,7 +37,7 @@ class NumPyBackend(Backend):
     tails_type = SciPyTails
 
     def kernel(self, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
-        if kernel := numba_kernel(self, kind, X, y, dtype):
+        if kernel := pass_kernel(self, kind, X, y, dtype):
             return kernel
         if kind is Gram and y.shape[-1] <= FEW_OUTCOMES:
             return Kernel(functools.partial(gram_of_block, self))

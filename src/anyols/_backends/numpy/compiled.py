@@ -9,6 +9,7 @@ import numpy as np
 
 from anyols._array import Array, Backend, Kernel
 from anyols._backends.forks import delaying_forks
+from anyols._kernels import CentredGram, ColumnProducts, Gram, WindowGram
 
 _LEAST_VALUES = 500_000  # fewer take about a millisecond without kernels
 _LEAST_ENTRIES, _FEWEST_PROBLEMS = 2**17, 8
@@ -42,19 +43,19 @@ def label_kernels(ids: Array) -> Any:
     return kernels("labels") if len(ids) >= _LEAST_LABELS else None
 
 
-def numba_kernel(ops: Backend, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
+def pass_kernel(ops: Backend, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
     (n, p), k = X.shape[-2:], y.shape[-1]
     problems = math.prod(map(max, X.shape[:-2], y.shape[:-2]))
     # A row costs about four values more than it has, and a problem 32 rows.
-    if problems * (n + 32) * (p + k + 4) < _LEAST_VALUES or p + k > _MOST_COLUMNS or dtype != np.float64:
+    if problems * (n + 32) * (p + k + 4) < _LEAST_VALUES or not (_is_readable(X) and _is_readable(y)):
         return None
-    if (
-        not (_is_readable(X) and _is_readable(y))
-        or kernels("passes") is None
-        or kind not in kernels("passes").PASSES
-    ):
+    in_tile = p if kind is Gram else k if kind is ColumnProducts else p + k
+    # These two choose a shift, which the working type has to hold exactly.
+    if in_tile > _MOST_COLUMNS or (kind in (CentredGram, WindowGram) and dtype != np.float64):
         return None
-    return Kernel(functools.partial(kernels("passes").run, ops), row_bytes=0, reads_views=True)
+    if (passes := kernels("passes")) is None or kind not in passes.PASSES:
+        return None
+    return Kernel(functools.partial(passes.run, ops), row_bytes=0, reads_views=True)
 
 
 def _is_readable(matrix: Array) -> bool:

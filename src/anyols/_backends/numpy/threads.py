@@ -34,7 +34,7 @@ class _BlasLimit:
         return getattr(self._mine, "share", 0)
 
     @contextlib.contextmanager
-    def lowered(self, alone: bool = False) -> Iterator[int]:
+    def lowered(self, most: int | None = None) -> Iterator[int]:
         """Hold BLAS to one thread, and give this caller's share of the threads that it had."""
         if self.share:
             yield self.share
@@ -51,7 +51,7 @@ class _BlasLimit:
             allowed = blas.threads_allowed(own_limits | self._process_limits)
             # While another thread holds the limit, it stays as it is, and BLAS fills the cores.
             allowed //= max(blas.limits_of(per_process).values(), default=1)
-            self._mine.share = 1 if alone else max(1, allowed // len(self._callers))
+            self._mine.share = max(1, min(allowed // len(self._callers), most or allowed))
         try:
             yield self.share
         finally:
@@ -94,9 +94,9 @@ def threaded_blas() -> Iterator[None]:
         yield
 
 
-def serial() -> contextlib.AbstractContextManager[int]:
-    """Start no pool from this thread, and keep BLAS to one."""
-    return _limit.lowered(alone=True)
+def at_most(threads: int | None) -> contextlib.AbstractContextManager[int]:
+    """Keep BLAS to one thread, and any pool that this one starts to so many."""
+    return _limit.lowered(threads)
 
 
 def is_serial() -> bool:

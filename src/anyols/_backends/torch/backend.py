@@ -11,10 +11,13 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from anyols._array import Array, Backend, Flow, Linalg, Segments, flatten, map_leaves, unflatten
+from anyols._array import Array, Backend, Flow, Kernel, Linalg, Segments, flatten, map_leaves, unflatten
+from anyols._backends.numpy.lending import Lender, NotLendable
 from anyols._backends.torch.precision import full_precision
 
 T = TypeVar("T")
+
+_WORKING_TYPES = {torch.float64: np.dtype("float64"), torch.float32: np.dtype("float32")}
 
 
 class Autograd(Flow):
@@ -59,6 +62,12 @@ class TorchBackend(Backend):
     segments_type = TorchSegments
     linalg_type = TorchLinalg
 
+    def kernel(self, kind: type, X: Array, y: Array, dtype: Any) -> Kernel | None:
+        return _lender().kernel(kind, X, y, dtype)
+
+    def with_kernels(self, function: Callable[[Any], T], tree: Any, rows: Any) -> T:
+        return _lender().fit(function, tree, rows)
+
     def scope(self, like: Array) -> contextlib.AbstractContextManager[Any]:
         return full_precision(like.device.type)
 
@@ -77,6 +86,22 @@ class TorchBackend(Backend):
         if array is None:
             return False
         return array.requires_grad or forward_ad.unpack_dual(array).tangent is not None
+
+
+def _lender() -> Lender:
+    def take_back(array: np.ndarray) -> Array:
+        return torch.from_numpy(array if array.flags.writeable else array.copy())
+
+    return Lender(torch.Tensor, _lend, take_back, _WORKING_TYPES, torch.get_num_threads())
+
+
+def _lend(tensor: Array) -> np.ndarray:
+    if not tensor.is_cpu or TORCH.tracks(tensor):
+        raise NotLendable
+    try:
+        return tensor.numpy()
+    except (RuntimeError, TypeError) as error:  # it is inside a torch.func transform, or is bfloat16
+        raise NotLendable from error
 
 
 @functools.cache

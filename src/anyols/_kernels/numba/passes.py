@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from anyols._array import Array, Backend, CrossProducts, Shift, merge_pairwise
+from anyols._array import Array, Backend, CrossProducts, Shift, map_leaves, merge_pairwise
 from anyols._kernels.bartlett import BartlettSum
 from anyols._kernels.base import Counted, Pass
 from anyols._kernels.block import Block, Counts, View
 from anyols._kernels.fitted import Fitted
-from anyols._kernels.gram import CentredGram, ColumnSums, Gram
+from anyols._kernels.gram import CentredGram, ColumnProducts, ColumnSums, Gram
 from anyols._kernels.leverage import AdjustedScoreGram, AdjustedSums
 from anyols._kernels.numba import cross_products as crossing
 from anyols._kernels.numba.gradient import split_gradient
@@ -26,20 +26,27 @@ from anyols._kernels.numba.scores import score_gram
 from anyols._kernels.numba.serial import bartlett_sum
 from anyols._kernels.numba.tasks import Part, Reader, address, aligned, batch_first
 from anyols._kernels.numba.windows import window_gram, window_score_gram
-from anyols._kernels.projected import LinearMap, ProjectedGram, ResidualProducts, ScoreGram, ScoreSums
+from anyols._kernels.projected import (
+    ClusterProducts,
+    LinearMap,
+    ProjectedGram,
+    ResidualProducts,
+    ScoreGram,
+    ScoreSums,
+)
 from anyols._kernels.splitting import SplitGradient, SplitSums
 from anyols._kernels.windows import WindowGram, WindowScoreGram, WindowSums
 
+_MOST_OUTCOMES = 128
 _CACHED_VALUES = 2**15  # running sums that stay in a core's own cache
 
 
 def run(ops: Backend, job: Pass, block: Block) -> Any:
-    view = View.of(block)
-    if isinstance(job, Fitted):
-        view = replace(view, weights=None, drop_missing=False)
-    return PASSES[job.kind](
-        Reader(ops, view, job.beta.shape[:-2] if isinstance(job, Fitted) else ()), job, view
-    )
+    """The result of a pass whose kind is in `PASSES`. It is summed in float64, whatever the working type."""
+    result = PASSES[job.kind](ops, job, View.of(block))
+    if block.dtype == np.float64:
+        return result
+    return map_leaves(lambda a: a.astype(block.dtype) if a.dtype == np.float64 else a, result)
 
 
 def _shift(shift: Shift) -> list[tuple[Array, int]]:
@@ -55,19 +62,50 @@ def _set_map(reader: Reader, mapping: LinearMap, *more: tuple[Array, int]) -> in
     return mapping.beta.shape[-1]
 
 
-def _cross_products(reader: Reader, job: Any, block: Block) -> Any:
-    inner, k = job.inner if isinstance(job, Counted) else job, block.y.shape[-1]
-    if isinstance(inner, Gram):
-        q, stage = reader.width - k, crossing.SHIFTED
-        reader.set_parameters(*_shift(inner.shift))
-    else:
-        q = _set_map(reader, inner.map)
-        stage = crossing.PROJECTED if isinstance(inner, ProjectedGram) else crossing.RESIDUALS
-    sums = _cross_sums(reader, q, k, stage)
-    result: Any = _as_cross_products(sums, q, k)
-    if stage == crossing.RESIDUALS:
-        result = result.yx @ inner.map.r_inverse, result.yy
+def _gram(ops: Backend, job: Any, view: View) -> Any:
+    gram, counts = _by_outcomes(ops, job.inner.shift if isinstance(job, Counted) else job.shift, view)
+    return (gram, counts) if isinstance(job, Counted) else gram
+
+
+def _column_products(ops: Backend, job: ColumnProducts, view: View) -> tuple[Array, Array]:
+    """They are the products of outcomes with a design, if the two change places."""
+    shift = Shift(np.zeros(view.y.shape[-1]), job.shift)
+    gram, _ = _by_outcomes(ops, shift, replace(view, X=view.y, y=view.X))
+    return gram.yx[..., 1:], gram.yy
+
+
+def _by_outcomes(ops: Any, shift: Shift, view: View) -> tuple[CrossProducts, Counts]:
+    """`Gram` and the counts, for as many outcomes at a time as leave a tile in cache."""
+    q, k = 1 + view.X.shape[-1], view.y.shape[-1]
+
+    def some(span: slice) -> tuple[CrossProducts, Counts]:
+        effects = tuple(effect._replace(y=effect.y[:, span]) for effect in view.effects)
+        origin = view.origin and view.origin._replace(y=view.origin.y[span])
+        y = view.y[..., span] if isinstance(view.y, np.ndarray) else view.y.narrowed_to(span)
+        reader = Reader(ops, replace(view, y=y, origin=origin, effects=effects))
+        reader.set_parameters(*_shift(Shift(shift.x, shift.y[..., span])))
+        sums = _cross_sums(reader, q, y.shape[-1], crossing.SHIFTED)
+        return _as_cross_products(sums, q, y.shape[-1]), _as_counts(sums)
+
+    if k <= _MOST_OUTCOMES:
+        return some(slice(k))
+    spans = [slice(first, first + _MOST_OUTCOMES) for first in range(0, k, _MOST_OUTCOMES)]
+    grams, counts = zip(*ops.blocks.in_place(some, spans), strict=True)
+    xx, yx, yy = zip(*grams, strict=True)
+    return CrossProducts(xx[0], np.concatenate(yx, axis=-2), np.concatenate(yy, axis=-1)), counts[0]
+
+
+def _mapped_products(ops: Backend, job: Any, view: View) -> Any:
+    reader, inner = Reader(ops, view), job.inner if isinstance(job, Counted) else job
+    q, k, projected = _set_map(reader, inner.map), view.y.shape[-1], isinstance(inner, ProjectedGram)
+    sums = _cross_sums(reader, q, k, crossing.PROJECTED if projected else crossing.RESIDUALS)
+    gram = _as_cross_products(sums, q, k)
+    result = gram if projected else (gram.yx @ inner.map.r_inverse, gram.yy)
     return result if inner is job else (result, _as_counts(sums))
+
+
+def _cluster_products(ops: Backend, job: ClusterProducts, view: View) -> tuple[Array, Array]:
+    return _mapped_products(ops, ProjectedGram(job.map), view)[:2]
 
 
 def _as_cross_products(sums: np.ndarray, q: int, k: int) -> CrossProducts:
@@ -75,8 +113,9 @@ def _as_cross_products(sums: np.ndarray, q: int, k: int) -> CrossProducts:
     return CrossProducts(batch_first(xx, q, q), batch_first(yx, k, q), batch_first(yy, k))
 
 
-def _centred_gram(reader: Reader, job: CentredGram, block: Block) -> tuple[Shift, CrossProducts, Counts]:
-    q, k = 1 + block.X.shape[-1], block.y.shape[-1]
+def _centred_gram(ops: Backend, job: CentredGram, view: View) -> tuple[Shift, CrossProducts, Counts]:
+    reader = Reader(ops, view)
+    q, k = 1 + view.X.shape[-1], view.y.shape[-1]
     crossing.centre.link()
     shifts = reader.parameters_to_fill(q + k)
     sums = _cross_sums(reader, q, k, crossing.CENTRED)
@@ -92,10 +131,11 @@ def _as_counts(sums: np.ndarray) -> Counts:
     return Counts(sums[-2, ...].astype(np.int64), sums[-1, ...])
 
 
-def _score_gram(reader: Reader, job: ScoreGram | AdjustedScoreGram, block: Block) -> Any:
-    k, adjusted = block.y.shape[-1], isinstance(job, AdjustedScoreGram)
+def _score_gram(ops: Backend, job: ScoreGram | AdjustedScoreGram, view: View) -> Any:
+    reader = Reader(ops, view)
+    k, adjusted = view.y.shape[-1], isinstance(job, AdjustedScoreGram)
     if isinstance(job, AdjustedScoreGram):
-        q, options = _set_map(reader, job.map, (job.tolerance, 1)), (block.frequency, job.power)
+        q, options = _set_map(reader, job.map, (job.tolerance, 1)), (view.frequency, job.power)
     else:
         q, options = _set_map(reader, job.map), (job.repeats, 0)
     sums = reader.sums(score_gram(), (q, k, *options), (k + 1) * (q + 6) ** 2, (k + 1) * q * q)
@@ -107,9 +147,10 @@ def _score_gram(reader: Reader, job: ScoreGram | AdjustedScoreGram, block: Block
     )
 
 
-def _bartlett_sum(reader: Reader, job: BartlettSum, block: Block) -> Array:
-    q, k, halo = _set_map(reader, job.map, (job.span, 1)), block.y.shape[-1], job.halo
-    gaps, inner = reader.integers(job.gaps[..., block.start :]), reader.length - 2 * halo
+def _bartlett_sum(ops: Backend, job: BartlettSum, view: View) -> Array:
+    reader = Reader(ops, view)
+    q, k, halo = _set_map(reader, job.map, (job.span, 1)), view.y.shape[-1], job.halo
+    gaps, inner = reader.integers(job.gaps[..., view.start :]), reader.length - 2 * halo
     piece = min(inner, max(_CACHED_VALUES // (k * q), 8 * halo))
     scratch = k * (q + 6) ** 2 + (1 + k * q) * (piece + 2 * halo + 2 * LANES)
     parts = reader.parts(inner, least_rows=8 * halo)
@@ -118,13 +159,14 @@ def _bartlett_sum(reader: Reader, job: BartlettSum, block: Block) -> Array:
     )
 
 
-def _label_sums(reader: Reader, job: ScoreSums | ColumnSums, block: Block) -> Array:
+def _label_sums(ops: Backend, job: ScoreSums | ColumnSums, view: View) -> Array:
+    reader = Reader(ops, view)
     if isinstance(job, ScoreSums):
-        q, k = _set_map(reader, job.map), block.y.shape[-1]
+        q, k = _set_map(reader, job.map), view.y.shape[-1]
     else:
         q, k = reader.width - 1, 0
         reader.set_parameters(*_shift(job.shift))
-    kernel, labels, width = label_sums(), reader.integers(block.labels), -(-job.shape[-1] // 4) * 4
+    kernel, labels, width = label_sums(), reader.integers(view.labels), -(-job.shape[-1] // 4) * 4
     shape, parts = (*reader.batch, job.count, max(k, 1), width), reader.parts(reader.length)
     # Tasks that run at once need tables of their own. Large ones are few, and are used in turn.
     spare = reader.problems * reader.length * (reader.width // 16 + 2)
@@ -140,7 +182,8 @@ def _label_sums(reader: Reader, job: ScoreSums | ColumnSums, block: Block) -> Ar
     return sums if k else sums[0]
 
 
-def _split_gradient(reader: Reader, job: SplitGradient, block: Block) -> SplitSums:
+def _split_gradient(ops: Backend, job: SplitGradient, view: View) -> SplitSums:
+    reader = Reader(ops, view)
     grid, (k, p), whole = job.grid, job.grid.slopes.shape[-2:], np.round(job.grid.slopes)
     numbers = grid.y_scale, grid.y_shift, grid.constant, grid.constant_rest, grid.residual_scale
     own = np.concatenate(
@@ -152,7 +195,8 @@ def _split_gradient(reader: Reader, job: SplitGradient, block: Block) -> SplitSu
     return SplitSums(exact=sums[..., : 1 + p], rest=sums[..., 1 + p : -1], squares=sums[..., -1])
 
 
-def _fitted(reader: Reader, job: Fitted, block: Block) -> Array:
+def _fitted(ops: Backend, job: Fitted, view: View) -> Array:
+    reader = Reader(ops, replace(view, weights=None, drop_missing=False), job.beta.shape[:-2])
     (k, q), kernel = job.beta.shape[-2:], fitted()
     reader.set_parameters((np.zeros(1), 1), (job.x_shift, 2), (job.y_shift, 1), (job.beta, 2))
     out = np.empty((*reader.batch, k, reader.length))
@@ -172,8 +216,9 @@ def _over_windows(
     return out[:, :windows]
 
 
-def _window_gram(reader: Reader, job: WindowGram, block: Block) -> WindowSums:
-    q, k = 1 + block.X.shape[-1], block.y.shape[-1]
+def _window_gram(ops: Backend, job: WindowGram, view: View) -> WindowSums:
+    reader = Reader(ops, view)
+    q, k = 1 + view.X.shape[-1], view.y.shape[-1]
     entries = (q + k) * q + k
     sums = _over_windows(reader, window_gram(), (q,), job.length, entries + 2 + q + k, entries + 1 + q + k)
     (nobs, log_weight), shift = sums[entries : entries + 2], sums[entries + 2 :].T
@@ -184,7 +229,8 @@ def _window_gram(reader: Reader, job: WindowGram, block: Block) -> WindowSums:
     )
 
 
-def _window_score_gram(reader: Reader, job: WindowScoreGram, block: Block) -> tuple[Array, Array]:
+def _window_score_gram(ops: Backend, job: WindowScoreGram, view: View) -> tuple[Array, Array]:
+    reader = Reader(ops, view)
     q, v = len(job.v) - 1, np.ascontiguousarray(job.v)
     reader.set_parameters(*_shift(job.shift))
     arguments, pairs = (q, job.outcome, address(v), v.shape[1]), math.comb(q + 2, 2) + LANES
@@ -192,10 +238,12 @@ def _window_score_gram(reader: Reader, job: WindowScoreGram, block: Block) -> tu
     return batch_first(sums[: q * q], q, q), sums[q * q :].T
 
 
-PASSES: dict[type, Callable[[Reader, Any, Block], Any]] = {
-    Gram: _cross_products,
-    ProjectedGram: _cross_products,
-    ResidualProducts: _cross_products,
+PASSES: dict[type, Callable[[Backend, Any, View], Any]] = {
+    Gram: _gram,
+    ColumnProducts: _column_products,
+    ProjectedGram: _mapped_products,
+    ResidualProducts: _mapped_products,
+    ClusterProducts: _cluster_products,
     ScoreGram: _score_gram,
     AdjustedScoreGram: _score_gram,
     BartlettSum: _bartlett_sum,

@@ -59,6 +59,7 @@ class Reader:
         self.batch = tuple(map(max, view.batch, batch)) if batch else view.batch
         self.length, self.problems = view.length, math.prod(self.batch)
         self.width = 1 + view.X.shape[-1] + view.y.shape[-1]
+        self._columns = view.X.shape[-1]
         self._further_axes = len(view.batch) - (view.X.ndim - 2)
         data = [*self._panels(view.X, 1), *self._panels(view.y, 1 + view.X.shape[-1])]
         weights = [] if view.weights is None else self._panels(view.weights[..., None], WEIGHTS)
@@ -123,7 +124,9 @@ class Reader:
 
     def parts(self, length: int, least_rows: int = 0) -> list[list[Part]]:
         """The problems in some groups, and the rows of each in spans. The cuts depend on shapes alone."""
-        row_bytes = 8 * self.width + self.width**2 // 8  # wide rows take longer to multiply than to read
+        row_bytes = (
+            8 * self.width + self.width * self._columns // 8
+        )  # wide rows take longer to multiply than to read
         total = self.problems * (length + 4 * LANES) * row_bytes
         size = total / 2 / math.ceil(total / 2 / min(_MOST_BYTES, max(_LEAST_BYTES, total / _PARTS)))
         size = size if total > _LEAST_BYTES else total

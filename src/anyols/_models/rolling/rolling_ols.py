@@ -75,7 +75,11 @@ def rolling_ols(
         if groups is not None and task.ungrouped is not None:  # they must not take a place in any window
             ids = ops.xp.where(task.ungrouped, groups.count, groups.ids)
             task = task._replace(groups=Codes(ids, groups.count + 1))
-        fit = by_outcome(lambda own, _: _roll(task._replace(rows=own), window, least), rows, axes=1)
+
+        def estimate(task: Task) -> Estimates:
+            return by_outcome(lambda own, _: _roll(task._replace(rows=own), window, least), task.rows, axes=1)
+
+        fit = ops.with_kernels(estimate, task._replace(rows=rows), rows)
         if not ops.may_hold(~fit.has(Status.SHORT_WINDOW)):
             message = f"No window has {least} rows in use, so every result is NaN. Lower min_nobs."
             warn(message, InferenceWarning)
