@@ -20,6 +20,8 @@ class Links(NamedTuple):
     """The weight that the levels of two effects share. The one with more levels is first."""
     order: list[int]
     """The effects, by falling number of levels."""
+    unexplained: list[Array]
+    """For each effect after the first of those: the weight of each level that the first leaves unexplained."""
 
     @classmethod
     def of(cls, ops: Backend, effects: Sequence[Codes], weights: Array) -> "Links":
@@ -31,7 +33,11 @@ class Links(NamedTuple):
 
         pairs = list(itertools.combinations(order, 2))
         totals = [ops.segments.bincount(effect.ids, weights, effect.count) for effect in effects]
-        return cls(totals, dict(zip(pairs, ops.blocks.together(shared, pairs), strict=True)), order)
+        matrices = dict(zip(pairs, ops.blocks.together(shared, pairs), strict=True))
+        unexplained = ops.blocks.together(
+            lambda j: matrices[order[0], j].unexplained(totals[order[0]]), order[1:]
+        )
+        return cls(totals, matrices, order, unexplained)
 
     def times(self, values: Sequence[Array]) -> list[Array]:
         """DᵀWD times the `values`, `(levels, columns)`, of each effect."""
@@ -45,13 +51,6 @@ class Links(NamedTuple):
         labels = ops.blocks.together(lambda matrix: matrix.components(), list(self.pairs.values()))
         found = zip(self.pairs, labels, strict=True)
         return {(min(i, j), max(i, j)): (a, b) if i < j else (b, a) for (i, j), (a, b) in found}
-
-
-def is_nested(ops: Backend, effect: Codes, clusters: Codes, used: Array) -> Array:
-    """Whether each level of `effect` lies within one cluster."""
-    xp, ids = ops.xp, ops.xp.where(used, clusters.ids, -1)
-    some = ops.segments.max_at(ops.full((effect.count,), -1, ids), effect.ids, ids)
-    return xp.all((xp.take(some, effect.ids) == ids) | ~used)
 
 
 def pairwise_rank(

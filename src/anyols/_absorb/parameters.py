@@ -32,10 +32,12 @@ def count_parameters(
     """`links` are those of the rows that are `used`, and may be `weighted`."""
     xp, present, like = ops.xp, [total > 0 for total in links.totals], links.totals[0]
     never = ops.full((), False, used)
-    counted = [
-        ~functools.reduce(operator.or_, (levels.is_nested(ops, effect, way, used) for way in clusters), never)
-        for effect in effects
-    ]
+
+    def is_nested(effect: Codes) -> Array:
+        within = (ops.segments.is_nested(effect.ids, effect.count, way.ids, used) for way in clusters)
+        return functools.reduce(operator.or_, within, never)
+
+    counted = [~is_nested(effect) for effect in effects]
     not_nested = levels.pairwise_rank(ops, present, components, counted)
     if len(effects) < 3:
         total = levels.pairwise_rank(ops, present, components, [~never] * len(effects))

@@ -2,7 +2,8 @@
 
 The effect with the most levels is eliminated exactly. Conjugate gradients solve what is left, the Schur
 complement S. Its diagonal is the preconditioner, which already discounts workers who never move. If that is
-slow, as on a chain of firms, an exact solve on a coarse version of the levels is added to it.
+slow, as on a chain of firms, the library's direct solve takes its place, or an exact solve on a coarse version
+of the levels is added to it.
 
 In float32, sums are too rough for S to stay singular, so it gets a ridge, whose bias the caller takes out by
 solving again. A design that needs the coarse solve is beyond float32, and does not converge.
@@ -73,16 +74,15 @@ class _Schur:
         for i, j in itertools.combinations(parts, 2):
             products[i] += self.links.pairs[i, j].times(parts[j])
             products[j] += self.links.pairs[i, j].transposed_times(parts[i])
-        return self.ops.xp.concat(list(products.values())) - self.back(self.means(self.forward(vectors)))
+        means = self.forward(vectors)
+        means /= positive(self.ops, self.links.totals[self.first])[:, None]
+        return self.ops.xp.concat(list(products.values())) - self.back(means)
 
     def inverse_diagonal(self) -> Array:
         """Zero for a level that the eliminated effect explains."""
         ops, xp, parts = self.ops, self.ops.xp, []
-        for j in self.spans:
-            rows, columns, values = self.links.pairs[self.first, j].triplets
-            whole = positive(ops, xp.take(self.links.totals[self.first], rows))
+        for j, diagonal in zip(self.spans, self.links.unexplained, strict=True):
             total = self.links.totals[j]
-            diagonal = ops.segments.bincount(columns, values * (1 - values / whole), total.shape[0])
             real = diagonal > total * tolerances(ops, total.dtype).pivot
             parts.append(xp.where(real, 1 / positive(ops, diagonal), 0.0))
         return xp.concat(parts)[:, None]
@@ -117,13 +117,13 @@ def solve_effects(
     plain = _SINGLE_ITERATIONS if single else _PLAIN_ITERATIONS
     solved = _conjugate_gradients(schur, lambda r: r * inverse, xp.zeros_like(right), right, plain)
 
-    def with_coarse_levels() -> _State:
-        coarse = _coarse_solve(schur, inverse[:, 0] > 0)
-        return _conjugate_gradients(
-            schur, lambda r: r * inverse + coarse(r), solved.solution, solved.residual, MOST_ITERATIONS
-        )
+    def with_better_steps() -> _State:
+        free, some = inverse[:, 0] > 0, next(iter(links.pairs.values()))
+        if (precondition := some.schur_inverse(links.totals, links.pairs, links.order, free)) is None:
+            precondition = _with_coarse_levels(schur, inverse)
+        return _conjugate_gradients(schur, precondition, solved.solution, solved.residual, MOST_ITERATIONS)
 
-    final = solved if single else ops.flow.when(xp.any(solved.error > target), with_coarse_levels, solved)
+    final = solved if single else ops.flow.when(xp.any(solved.error > target), with_better_steps, solved)
     effects = {j: final.solution[span, :] for j, span in schur.spans.items()}
     effects[schur.first] = schur.means(first - schur.forward(final.solution))
     return [effects[j] for j in range(len(sums))], final.error
@@ -153,9 +153,9 @@ def _conjugate_gradients(
     return ops.flow.loop(lambda state: xp.any(state.error > target), advance, start, limit)
 
 
-def _coarse_solve(schur: _Schur, free: Array) -> Callable[[Array], Array]:
-    """The exact inverse of S among vectors that are constant on neighbourhoods of the levels."""
-    ops, xp, links = schur.ops, schur.ops.xp, schur.links
+def _with_coarse_levels(schur: _Schur, diagonal: Array) -> Callable[[Array], Array]:
+    """The inverse `diagonal`, plus the inverse of S among vectors that are constant on neighbourhoods of levels."""
+    ops, xp, links, free = schur.ops, schur.ops.xp, schur.links, diagonal[:, 0] > 0
     cells, count = {}, 0
     for j, span in schur.spans.items():
         own, size = _neighbourhoods(schur, j, free[span])
@@ -188,7 +188,7 @@ def _coarse_solve(schur: _Schur, free: Array) -> Callable[[Array], Array]:
     inverse = root @ root.mT
     levels = ops.cast(ops.arange(cell.shape[0], cell), cell.dtype)
     membership = ops.sparse(levels, cell, inside, (cell.shape[0], count))
-    return lambda residual: membership.times(inverse @ membership.transposed_times(residual))
+    return lambda r: r * diagonal + membership.times(inverse @ membership.transposed_times(r))
 
 
 def _neighbourhoods(schur: _Schur, effect: int, free: Array) -> tuple[Array, int]:

@@ -55,6 +55,12 @@ class Segments(Part):
         largest = xp.maximum(table, xp.take(values, xp.take(order, last)))
         return xp.where(xp.take(ids, last) == labels, largest, table)
 
+    def is_nested(self, ids: Array, count: int, outer: Array, used: Array) -> Array:
+        """Whether the `used` rows of each label all have one `outer` label."""
+        xp, outer = self.xp, self.xp.where(used, outer, -1)
+        some = self.max_at(self.ops.full((count,), -1, outer), ids, outer)
+        return xp.all((xp.take(some, ids) == outer) | ~used)
+
     def gather_and_sum(
         self, targets: Array, sources: Array, values: Array, dense: Array, count: int
     ) -> Array:

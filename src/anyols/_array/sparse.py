@@ -1,6 +1,7 @@
 """A sparse matrix, on the segment sum. It is also a graph between its rows and its columns."""
 
 import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from anyols._array.arrays import Array
@@ -41,6 +42,16 @@ class Sparse:
             values = values[: rows.shape[0]]
         return cls(segments, (rows, columns, values), shape)
 
+    @classmethod
+    def schur_inverse(
+        cls, totals: Sequence[Array], pairs: Mapping[tuple[int, int], Any], order: Sequence[int], free: Array
+    ) -> Callable[[Array], Array] | None:
+        """A direct solve, if the library has a quick one, for what is left once the first effect is eliminated.
+
+        The arguments are the fields of `Links`, and which of the remaining levels may move.
+        """
+        return None
+
     @property
     def triplets(self) -> tuple[Array, Array, Array]:
         return self.entries
@@ -52,6 +63,12 @@ class Sparse:
     def transposed_times(self, dense: Array) -> Array:
         rows, columns, values = self.entries
         return self.segments.gather_and_sum(columns, rows, values, dense, self.shape[1])
+
+    def unexplained(self, totals: Array) -> Array:
+        """For each column, the sum of v·(1 - v / total) over its values v, with the total of their row."""
+        xp, (rows, columns, values) = self.segments.xp, self.triplets
+        whole = xp.take(xp.where(totals == 0, 1.0, totals), rows)
+        return self.segments.bincount(columns, values * (1 - values / whole), self.shape[1])
 
     def cross(self, scale: Array, other: "Sparse") -> Array:
         """The dense product of the transpose, the diagonal matrix `scale` and `other`."""

@@ -13,11 +13,11 @@ import numpy as np
 from anyols._array import Array, Backend, Kernel, Sparse
 from anyols._backends.numpy.blocks import BLOCK_BYTES, ThreadedBlocks
 from anyols._backends.numpy.columns import NumPyColumns
-from anyols._backends.numpy.compiled import pass_kernel
+from anyols._backends.numpy.compiled import label_kernels, pass_kernel
 from anyols._backends.numpy.gram import FEW_OUTCOMES, gram_of_block
 from anyols._backends.numpy.linalg import NumPyLinalg
 from anyols._backends.numpy.segments import NumPySegments
-from anyols._backends.numpy.sparse import CompressedRows
+from anyols._backends.numpy.sparse import CompiledRows, CompressedRows
 from anyols._backends.numpy.tails import SciPyTails
 from anyols._backends.numpy.threads import quiet_blas, threaded_blas
 from anyols._kernels import Gram
@@ -44,7 +44,8 @@ class NumPyBackend(Backend):
         return None
 
     def sparse(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
-        return CompressedRows.of(self.segments, rows, columns, values, shape)
+        kind = CompiledRows if values.dtype == np.float64 and label_kernels(rows) else CompressedRows
+        return kind.of(self.segments, rows, columns, values, shape)
 
     def take_rows(self, array: Array, index: Array) -> Array:
         return _take(array, index, array.ndim - 2) if isinstance(array, np.ndarray) else array[..., index, :]

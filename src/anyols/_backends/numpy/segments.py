@@ -27,6 +27,9 @@ class NumPySegments(Segments):
         np.maximum.at(table, ids, values)
         return table
 
+    def is_nested(self, ids: Array, count: int, outer: Array, used: Array) -> Array:
+        return (label_kernels(ids) or super()).is_nested(ids, count, outer, used)
+
     def drop_singletons(self, labels: Sequence[tuple[Array, int]], counts: Array) -> Array:
         sizes = [np.bincount(ids, counts, count) for ids, count in labels]
         single = [np.flatnonzero(size == 1) for size in sizes]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from anyols._array import Array, Segments, Sparse
+from anyols._backends.numpy import elimination
+from anyols._backends.numpy.compiled import kernels
 from anyols._backends.numpy.threads import parallel_map
 
-_BAND_ENTRIES = 2**16
+_BAND_ENTRIES = 2**17
 _MOST_BANDS = 16
 
 
@@ -31,6 +34,20 @@ class CompressedRows(Sparse):
         del positions
         matrix.eliminate_zeros()
         return cls(segments, matrix, shape, _bands(matrix))
+
+    @classmethod
+    def schur_inverse(
+        cls, totals: Sequence[Array], pairs: Mapping[tuple[int, int], Any], order: Sequence[int], free: Array
+    ) -> Callable[[Array], Array] | None:
+        def block(i: int, j: int) -> Any:
+            if i == j:
+                return sparse.diags_array(totals[i])
+            return pairs[i, j].entries if (i, j) in pairs else pairs[j, i].entries.T
+
+        first, *rest = order
+        links = sparse.hstack([block(first, j) for j in rest], "csr")
+        own = sparse.block_array([[block(i, j) for j in rest] for i in rest])
+        return elimination.schur_inverse(links, totals[first], own, free)
 
     @property
     def triplets(self) -> tuple[Array, Array, Array]:
@@ -58,6 +75,40 @@ class CompressedRows(Sparse):
     def _each_band(self, function: Any) -> list[Any]:
         with parallel_map(len(self.bands)) as apply:
             return list(apply(lambda band: function(*band), self.bands))
+
+
+class CompiledRows(CompressedRows):
+    """The same, by Numba's kernels, in float64."""
+
+    @classmethod
+    def of(
+        cls, segments: Segments, rows: Array, columns: Array, values: Array, shape: tuple[int, int]
+    ) -> Sparse:
+        matrix = sparse.csr_array(shape)  # the constructor would copy the entries
+        matrix.data, matrix.indices, matrix.indptr = kernels("sparse").compressed(
+            rows, columns, values, shape
+        )
+        return cls(segments, matrix, shape, _bands(matrix))
+
+    @property
+    def _arrays(self) -> Any:
+        return kernels("sparse").Compressed(self.entries.data, self.entries.indices, self.entries.indptr)
+
+    def times(self, dense: Array) -> Array:
+        wide, out = kernels("sparse").widened(dense), np.empty((self.shape[0], dense.shape[1]))
+        self._each_band(lambda span, *_: kernels("sparse").times(self._arrays, span, wide, out))
+        return out
+
+    def transposed_times(self, dense: Array) -> Array:
+        dense, product = np.ascontiguousarray(dense), kernels("sparse").transposed_times
+        parts = self._each_band(lambda span, *_: product(self._arrays, span, dense, self.shape[1]))
+        return functools.reduce(operator.iadd, parts)[:, : dense.shape[1]]
+
+    def unexplained(self, totals: Array) -> Array:
+        return kernels("sparse").unexplained(self._arrays, totals, self.shape[1])
+
+    def components(self) -> tuple[Array, Array]:
+        return kernels("sparse").components(self._arrays, self.shape)
 
 
 def _bands(matrix: Any) -> list[tuple[slice, Any, Any]]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import Int, least, most
-from anyols._kernels.numba.memory import integers
+from anyols._kernels.numba.memory import flags, integers
 from anyols._kernels.numba.tasks import address
 
 
@@ -30,3 +30,20 @@ def _counting_sort(ids_at: int, n: int, count: int, order_at: int, edges_at: int
         label = most(0, least(ids[i], count - 1)) + 1
         order[edges[label]] = i
         edges[label] += 1
+
+
+def is_nested(ids: np.ndarray, count: int, outer: np.ndarray, used: np.ndarray) -> np.bool:
+    given = np.require(ids, np.int64, "C"), np.require(outer, np.int64, "C"), np.require(used, np.bool, "C")
+    seen = np.full(count, -1)
+    return np.bool(_is_nested()(*map(address, given), len(ids), address(seen)))
+
+
+@kernel(*[Int] * 5)
+def _is_nested(ids_at: int, outer_at: int, used_at: int, n: int, seen_at: int) -> bool:
+    ids, outer, used, seen = integers(ids_at), integers(outer_at), flags(used_at), integers(seen_at)
+    for i in range(n):
+        if used[i]:
+            if seen[ids[i]] >= 0 and seen[ids[i]] != outer[i]:
+                return False
+            seen[ids[i]] = outer[i]
+    return True

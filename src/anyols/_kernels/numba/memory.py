@@ -21,6 +21,7 @@ from anyols._kernels.numba.instructions import (
     instruction,
     load,
     shuffle,
+    splat,
     store,
 )
 
@@ -29,6 +30,9 @@ _Place, _Addresses = types.UniTuple(Int, 2), types.UniTuple(Int, LANES)
 
 floats = instruction(Floats, Int)(lambda builder, address: builder.inttoptr(address, FLOAT.as_pointer()))
 integers = instruction(Ints, Int)(lambda builder, address: builder.inttoptr(address, INT64.as_pointer()))
+flags = instruction(types.CPointer(types.uint8), Int)(
+    lambda builder, at: builder.inttoptr(at, cgutils.voidptr_t)
+)
 
 
 @instruction(Tile, Int, Int)
@@ -56,6 +60,29 @@ def _get_lanes(builder: Any, tile: Any, place: Any) -> Any:
 @instruction(types.void, Tile, _Place, Lanes, operator=operator.setitem)
 def _set_lanes(builder: Any, tile: Any, place: Any, values: Any) -> None:
     store(builder, values, entry(builder, tile, *cgutils.unpack_tuple(builder, place)))
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", ir.VectorType(INT64, LANES)(list(range(LANES))), splat(builder, count))
+
+
+@instruction(Lanes, Tile, Int, Int, Int)
+def load_some(builder: Any, tile: Any, column: Any, row: Any, count: Any) -> Any:
+    """`tile[column, row]`, but no more than `count` floats are touched. The other lanes are zero."""
+    pointer = builder.bitcast(entry(builder, tile, column, row), VECTOR.as_pointer())
+    mask = _first_lanes(builder, count)
+    return call(builder, f"llvm.masked.load.v{LANES}f64.p0", VECTOR, pointer, INT32(1), mask, VECTOR(None))
+
+
+@instruction(types.void, Tile, Int, Int, Lanes, Int)
+def store_some(builder: Any, tile: Any, column: Any, row: Any, values: Any, count: Any) -> None:
+    pointer = entry(builder, tile, column, row)
+    with builder.if_else(builder.icmp_signed(">=", count, INT64(LANES))) as (whole, part):
+        with whole:
+            store(builder, values, pointer)
+        with part:  # on some processors, a masked store is slow
+            pointer, mask = builder.bitcast(pointer, VECTOR.as_pointer()), _first_lanes(builder, count)
+            call(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), values, pointer, INT32(1), mask)
 
 
 @instruction(Tile, Tile, Int, Int)

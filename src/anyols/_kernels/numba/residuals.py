@@ -5,7 +5,7 @@ from typing import Any
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import LANES, Int
 from anyols._kernels.numba.lanes import fma
-from anyols._kernels.numba.memory import corner, floats, skip, tile_at
+from anyols._kernels.numba.memory import corner, floats, skip, store_some, tile_at
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, Task, fetch_share, read
 
 
@@ -16,7 +16,7 @@ def fitted(task: Any, q: int, k: int, outcomes: int, length: int, results: int) 
     The parameters are the shift of [1, X, y], and β.
     """
     Z, p = tile_at(task.tile, TILE_STEP), task.width - 1 - outcomes * k
-    design, last = corner(Z, 1 + p - q, 0), tile_at(task.second_tile, TILE_STEP)
+    design = corner(Z, 1 + p - q, 0)
     for problem in range(task.first_problem, task.end_problem):
         shift = floats(task.parameters + problem * task.parameter_bytes)
         for start in range(task.first_row, task.end_row, TILE_ROWS):
@@ -29,9 +29,4 @@ def fitted(task: Any, q: int, k: int, outcomes: int, length: int, results: int) 
                     for j in range(q - 1, -1, -1):
                         values = fma(design[j, r], beta[j], values)
                     values = design[q + outcome, r] - values if outcomes else values + shift[1 + p + outcome]
-                    if r + LANES <= rows:
-                        out[outcome, r] = values
-                    else:
-                        last[0, 0] = values
-                        for i in range(rows - r):
-                            out[outcome][r + i] = last[0][i]
+                    store_some(out, outcome, r, values, rows - r)
