@@ -12,6 +12,8 @@ import anyols
 from anyols import Cluster, Codes, Status
 from anyols._absorb import projection
 from anyols._backends import backend_of
+from anyols._backends.numpy import elimination
+from anyols._kernels import Gram
 from anyols._rows import DemeanedRows
 
 
@@ -209,6 +211,7 @@ def test_an_effect_nested_in_another_adds_nothing(rng, order):
 
 def test_failure_to_converge_is_an_error(monkeypatch, rng):
     monkeypatch.setattr(projection, "MOST_ITERATIONS", 2)
+    monkeypatch.setattr(elimination, "_WORK_PER_LINK", 0)
     X, y, labels = chain(rng, 3000)
     with pytest.raises(ValueError, match=r"did not converge: the relative residual is still \d"):
         anyols.ols(X, y, absorb=labels, drop_singletons=False)
@@ -286,4 +289,5 @@ def test_rows_are_demeaned_by_blocks_even_where_kernels_could_take_them_all(lib,
     monkeypatch.setattr(type(backend_of(lib(y)).blocks), "block_bytes", lambda *_: 2**11)
     monkeypatch.setattr(DemeanedRows, "read", lambda rows, pick: sizes.append(pick.size) or read(rows, pick))
     anyols.ols(lib(X), y, absorb=ids, cov="HC1")
-    assert 0 < max(sizes) < 100
+    assert max(sizes, default=0) < 100
+    assert sizes or backend_of(lib(y)).kernel(Gram, lib(X[:, None]), lib(y[:, None]), lib(y).dtype).reads_views

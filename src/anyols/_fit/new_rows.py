@@ -34,7 +34,7 @@ def on_new_rows(
         values, outside = _by_own_fit(with_span, slopes, model, rows, data.by)
         warn_outside_span(rows, outside == 1)
     # A result that is not finite is right for an incomplete row, but not for a bad value.
-    if ops.known_to_hold(~ops.xp.isfinite(values[0] if isinstance(values, tuple) else values)):
+    if ops.known_to_hold(~ops.xp.isfinite(ops.xp.sum(values[0] if isinstance(values, tuple) else values))):
         raise_on_bad_value(replace(rows, drop_missing=True))
     if model.effects or data.absorb is not None:
         values = values + _effects(fit, model, rows, data.absorb) * (-1 if outcomes else 1)

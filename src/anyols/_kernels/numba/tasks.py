@@ -31,7 +31,7 @@ class Part(NamedTuple):
 
 
 def address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    return array.ctypes.data
 
 
 def aligned(count: int) -> np.ndarray:
@@ -96,6 +96,8 @@ class Reader:
         return self.keep(starts)
 
     def _panels(self, matrix: Array, place: int, levels: Array = None) -> list[tuple[int, ...]]:
+        if matrix.shape[-1] == 0:
+            return []
         if not isinstance(matrix, np.ndarray):
             return [self._panels(c[:, None], place + j)[0] for j, c in enumerate(matrix.sources)]
         matrix = matrix[(..., *[None] * self._further_axes, slice(None), slice(None))]
