@@ -10,7 +10,7 @@ import anyols
 
 PACKAGE = pathlib.Path(anyols.__file__).parent
 LAYERS = [
-    "_extras _status",
+    "_extras _forks _status",
     "_array",
     "_kernels",
     "_backends",

@@ -42,7 +42,7 @@ def fork_during(work, check):
 
 MID_FIT = """
 import threadpoolctl
-from anyols._backends.forks import lock_for
+from anyols._forks import lock_for
 from anyols._backends.numpy.threads import at_most, parallel_map
 
 def limits():

@@ -8,8 +8,8 @@ import array_api_compat as compat
 import numpy as np
 
 from anyols._array import Array, Backend
-from anyols._backends.forks import delaying_forks
 from anyols._extras import needs_extra
+from anyols._forks import delaying_forks
 
 _EXTRAS = {"numpy": "", "cupy": "cuda12", "jax": "jax"}
 _by_type: dict[type, Backend] = {}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anyols._array import Array, Backend, Kernel
-from anyols._backends.forks import delaying_forks
+from anyols._forks import delaying_forks
 from anyols._kernels import CentredGram, ColumnProducts, Gram, WindowGram
 
 _LEAST_VALUES = 500_000  # fewer take about a millisecond without kernels

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends.forks import delaying_forks, no_fork
 from anyols._backends.numpy import blas
+from anyols._forks import delaying_forks, no_fork
 
 
 class _BlasLimit:

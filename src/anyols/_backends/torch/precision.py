@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from anyols._backends.forks import no_fork
+from anyols._forks import no_fork
 
 # From PyTorch 2.9 these have settings of their own, beside the one for all devices.
 _PRODUCTS = [

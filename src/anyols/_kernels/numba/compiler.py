@@ -3,26 +3,38 @@
 import ctypes
 import functools
 import pathlib
-import pickle
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import llvmlite.binding
 import numba
 from llvmlite import ir
+from numba.core.compiler_lock import global_compiler_lock
 
-from anyols._kernels.numba.instructions import INT64, call_at, instruction
+from anyols._forks import delaying_forks
+from anyols._kernels.numba.instructions import FEATURES, INT64, call_at, instruction
 
-# Without fastmath, NaN reaches the results, and sums are added in the order written. Kernels allocate nothing.
+# Without fastmath, NaN reaches the results, and sums are added in the order written. No kernel allocates.
 _OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
-_FILES = sorted(pathlib.Path(__file__).parent.glob("*.py"))
-_VERSION = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("*.py")))
+_VERSION = zlib.crc32(_SOURCES + FEATURES.encode())
+_compiled: dict[tuple[Any, Any], Any] = {}
 
-Decorator = Callable[[Callable[..., Any]], Any]
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Any]
 
 helper: Decorator = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-"""Marks a short function that becomes part of each kernel that calls it."""
+"""Marks a function that becomes part of each kernel that calls it."""
+
+
+def kernel(*parameters: Any) -> Decorator:
+    """Marks a function that Python calls. It runs without the interpreter lock."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        compiled = functools.cache(lambda: _compile(numba.njit, function, parameters))
+        return lambda *arguments: compiled()(*arguments)
+
+    return decorate
 
 
 def shared(result: Any, *parameters: Any, on_demand: bool = False) -> Decorator:
@@ -32,20 +44,17 @@ def shared(result: Any, *parameters: Any, on_demand: bool = False) -> Decorator:
     """
 
     def decorate(function: Callable[..., Any]) -> Any:
-        symbol, slot = f"anyols_{function.__name__}_{_VERSION:x}", ctypes.c_void_p()
+        symbol, slot = f"anyols_{function.__name__}", ctypes.c_void_p()
         llvmlite.binding.add_symbol(symbol, ctypes.addressof(slot))
 
         @functools.cache
-        def link() -> Any:
-            compiled = by_address(function, result(*parameters))
-            slot.value = compiled.address
-            return compiled
+        def link() -> None:
+            slot.value = entry_point(function, result(*parameters))
 
         def emit(builder: Any, *values: Any) -> Any:
             place = builder.module.globals.get(symbol) or ir.GlobalVariable(builder.module, INT64, symbol)
-            return call_at(
-                builder, builder.load(place), ir.VoidType() if result is numba.void else INT64, *values
-            )
+            returned = ir.VoidType() if result is numba.void else INT64
+            return call_at(builder, builder.load(place), returned, *values)
 
         vars(emit).update(link=link, on_demand=on_demand)
         return instruction(result, *parameters)(emit)
@@ -53,30 +62,28 @@ def shared(result: Any, *parameters: Any, on_demand: bool = False) -> Decorator:
     return decorate
 
 
-def kernel(*parameters: Any) -> Decorator:
-    """Marks a function for Python to call without the interpreter lock. Calling the mark compiles it."""
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        return functools.cache(
-            lambda: _compile(numba.njit, function, parameters, nogil=True, no_cfunc_wrapper=True)
-        )
-
-    return decorate
+def entry_point(function: Callable[..., Any], signature: Any) -> int:
+    """The address at which compiled code can call `function`."""
+    return _compile(numba.cfunc, function, signature).address
 
 
-def by_address(function: Callable[..., Any], signature: Any) -> Any:
-    """`function`, for compiled code to call at its `address`."""
-    return _compile(numba.cfunc, function, signature)
+def _compile(decorator: Any, function: Any, signature: Any) -> Any:
+    with delaying_forks(), global_compiler_lock:
+        if (function, signature) not in _compiled:
+            _link_callees(function)
+            _compiled[function, signature] = _from_cache(decorator, function, signature)
+        return _compiled[function, signature]
 
 
-def _compile(decorator: Any, function: Any, signature: Any, **options: bool) -> Any:
-    _link_callees(function)
-    # Numba's cache notices changes to a function's own file, but not to its helpers'. So they change its name.
-    function.__qualname__ = f"{function.__name__}_{_VERSION:x}"
+def _from_cache(decorator: Any, function: Any, signature: Any) -> Any:
+    # Numba's cache misses changes to a helper in another file. And processes that add different versions of
+    # one function at once can swap them. So each version has a name, and with it files, of its own.
+    function.__qualname__ = f"{function.__name__}_{zlib.crc32(str(signature).encode(), _VERSION):x}"
+    options = _OPTIONS | ({"nogil": True, "no_cfunc_wrapper": True} if decorator is numba.njit else {})
     try:
-        return decorator(signature, cache=True, **options, **_OPTIONS)(function)
-    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):  # the cache is unwritable or damaged
-        return decorator(signature, **options, **_OPTIONS)(function)
+        return decorator(signature, cache=True, **options)(function)
+    except Exception:  # the cache cannot be written, or is damaged. Any other error will come again.
+        return decorator(signature, **options)(function)
 
 
 def _link_callees(function: Any) -> None:

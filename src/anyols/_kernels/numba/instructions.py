@@ -9,10 +9,8 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, types
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
-_FEATURES = (
-    codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-)
-LANES = 8 if "+avx512f" in _FEATURES else 4
+FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+LANES = 8 if "+avx512f" in FEATURES else 4
 """AVX-512 has 32 registers of eight floats. AVX2 has 16 of four, and so has Arm, taken in pairs."""
 
 FLOAT, INT64, INT32 = ir.DoubleType(), ir.IntType(64), ir.IntType(32)

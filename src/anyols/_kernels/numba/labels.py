@@ -15,7 +15,7 @@ def by_label(ids: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         np.empty(len(ids), np.int64),
         np.zeros(count + 2, np.int64),
     )
-    _counting_sort()(address(ids), len(ids), count, address(order), address(edges))
+    _counting_sort(address(ids), len(ids), count, address(order), address(edges))
     return order, edges[:-1]
 
 
@@ -35,7 +35,7 @@ def _counting_sort(ids_at: int, n: int, count: int, order_at: int, edges_at: int
 def is_nested(ids: np.ndarray, count: int, outer: np.ndarray, used: np.ndarray) -> np.bool:
     given = np.require(ids, np.int64, "C"), np.require(outer, np.int64, "C"), np.require(used, np.bool, "C")
     seen = np.full(count, -1)
-    return np.bool(_is_nested()(*map(address, given), len(ids), address(seen)))
+    return np.bool(_is_nested(*map(address, given), len(ids), address(seen)))
 
 
 @kernel(*[Int] * 5)

@@ -14,7 +14,7 @@ _TASK_VALUES = 2**20
 
 
 def solve(ops: Backend, gram: CrossProducts, shift: Shift | None) -> GramSolution:
-    (*batch, k, q), kernel = gram.yx.shape, small.solve()
+    (*batch, k, q), kernel = gram.yx.shape, small.solve
     inputs = [_batch_last(a, len(batch)) for a in (*gram, *(shift or ()))]
     layouts = np.zeros((5, 2), np.int64)
     layouts[: len(inputs)] = [(address(a), a.strides[0] // 8) for a in inputs]
@@ -47,7 +47,7 @@ def product(ops: Backend, a: Array, b: Array) -> Array:
     stacks = [np.broadcast_to(m, (*batch, *m.shape[-2:])).reshape(-1, *m.shape[-2:]) for m in (a, b)]
     stacks = [m if m.strides[0] == 8 else np.asfortranarray(m) for m in stacks]
     layouts = np.array([(address(m), m.strides[1] // 8, m.strides[2] // 8) for m in stacks])
-    kernel, out = small.product(), np.empty((height * width, *batch))
+    kernel, out = small.product, np.empty((height * width, *batch))
     _in_spans(ops, lambda *span: kernel(*span, address(out), height, depth, width, address(layouts)), out)
     return batch_first(out, height, width)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._array import Array, Backend, CrossProducts, Shift, map_leaves, merge_pairwise
+from anyols._array import Array, Backend, CrossProducts, Shift, map_leaves, merge_pairwise, spans
 from anyols._kernels.bartlett import BartlettSum
 from anyols._kernels.base import Counted, Pass
 from anyols._kernels.block import Block, Counts, View
@@ -21,10 +21,10 @@ from anyols._kernels.numba.gradient import split_gradient
 from anyols._kernels.numba.instructions import LANES
 from anyols._kernels.numba.label_sums import label_sums
 from anyols._kernels.numba.mapping import apply_map
-from anyols._kernels.numba.residuals import fitted
+from anyols._kernels.numba.residuals import fitted, fitted_by_row
 from anyols._kernels.numba.scores import score_gram
 from anyols._kernels.numba.serial import bartlett_sum
-from anyols._kernels.numba.tasks import Part, Reader, address, aligned, batch_first
+from anyols._kernels.numba.tasks import Part, Reader, address, aligned, batch_first, rows_of_task
 from anyols._kernels.numba.windows import window_gram, window_score_gram
 from anyols._kernels.projected import (
     ClusterProducts,
@@ -124,7 +124,7 @@ def _centred_gram(ops: Backend, job: CentredGram, view: View) -> tuple[Shift, Cr
 
 
 def _cross_sums(reader: Reader, q: int, k: int, stage: int) -> np.ndarray:
-    return reader.sums(crossing.cross_products(), (q, k, stage), (q + k + 6) ** 2, (q + k) * q + k + 2)
+    return reader.sums(crossing.cross_products, (q, k, stage), (q + k + 6) ** 2, (q + k) * q + k + 2)
 
 
 def _as_counts(sums: np.ndarray) -> Counts:
@@ -138,7 +138,7 @@ def _score_gram(ops: Backend, job: ScoreGram | AdjustedScoreGram, view: View) ->
         q, options = _set_map(reader, job.map, (job.tolerance, 1)), (view.frequency, job.power)
     else:
         q, options = _set_map(reader, job.map), (job.repeats, 0)
-    sums = reader.sums(score_gram(), (q, k, *options), (k + 1) * (q + 6) ** 2, (k + 1) * q * q)
+    sums = reader.sums(score_gram, (q, k, *options), (k + 1) * (q + 6) ** 2, (k + 1) * q * q)
     matrices = batch_first(sums, k + 1, q, q)
     return (
         AdjustedSums(matrices[..., :k, :, :], matrices[..., k:, :, :])
@@ -155,7 +155,7 @@ def _bartlett_sum(ops: Backend, job: BartlettSum, view: View) -> Array:
     scratch = k * (q + 6) ** 2 + (1 + k * q) * (piece + 2 * halo + 2 * LANES)
     parts = reader.parts(inner, least_rows=8 * halo)
     return batch_first(
-        reader.sums(bartlett_sum(), (q, k, gaps, halo, piece), scratch, k * q * q, parts), k, q, q
+        reader.sums(bartlett_sum, (q, k, gaps, halo, piece), scratch, k * q * q, parts), k, q, q
     )
 
 
@@ -166,7 +166,7 @@ def _label_sums(ops: Backend, job: ScoreSums | ColumnSums, view: View) -> Array:
     else:
         q, k = reader.width - 1, 0
         reader.set_parameters(*_shift(job.shift))
-    kernel, labels, width = label_sums(), reader.integers(view.labels), -(-job.shape[-1] // 4) * 4
+    kernel, labels, width = label_sums, reader.integers(view.labels), -(-job.shape[-1] // 4) * 4
     shape, parts = (*reader.batch, job.count, max(k, 1), width), reader.parts(reader.length)
     # Tasks that run at once need tables of their own. Large ones are few, and are used in turn.
     spare = reader.problems * reader.length * (reader.width // 16 + 2)
@@ -191,13 +191,30 @@ def _split_gradient(ops: Backend, job: SplitGradient, view: View) -> SplitSums:
     )
     reader.set_parameters((grid.x_scale, 2), (grid.x_shift, 2), (own, 2))
     count = 2 * p + 3
-    sums = batch_first(reader.sums(split_gradient(), (p, k), k * count * LANES, k * count), k, count)
+    sums = batch_first(reader.sums(split_gradient, (p, k), k * count * LANES, k * count), k, count)
     return SplitSums(exact=sums[..., : 1 + p], rest=sums[..., 1 + p : -1], squares=sums[..., -1])
 
 
+def _fitted_by_row(ops: Any, job: Fitted, X: np.ndarray, y: np.ndarray) -> Array:
+    (n, p), kernel = X.shape, fitted_by_row
+    model, out = np.zeros((3, p + LANES)), np.empty((1, n))
+    model[0, :p], model[1, :p] = job.x_shift[0], job.beta[0, job.intercept :]
+    model[2, :2] = job.beta[0, 0] if job.intercept else 0, job.y_shift[0]
+    rows = p, address(X), X.strides[0] // 8, address(y) * job.residuals, y.strides[0] // 8
+    arguments = *rows, address(model), p + LANES, address(out)
+    each = list(spans(n, rows_of_task(n, 8 * (p + 2))))
+    list(ops.blocks.in_place(lambda span: kernel(span[0], sum(span), *arguments), each))
+    return out
+
+
 def _fitted(ops: Backend, job: Fitted, view: View) -> Array:
-    reader = Reader(ops, replace(view, weights=None, drop_missing=False), job.beta.shape[:-2])
-    (k, q), kernel = job.beta.shape[-2:], fitted()
+    X, y = view.X, view.y
+    plain = all(isinstance(a, np.ndarray) and a.dtype == np.float64 and a.flags.aligned for a in (X, y))
+    if plain and job.beta.shape[:-1] == (1,) and view.batch == () and X.strides[1] == 8 and X.shape[1] > 4:
+        if view.index is None and not view.effects:
+            return _fitted_by_row(ops, job, X, y)
+    reader = Reader(ops, replace(view, weights=None, drop_missing=False), job.beta.shape[:-2], busy=False)
+    (k, q), kernel = job.beta.shape[-2:], fitted
     reader.set_parameters((np.zeros(1), 1), (job.x_shift, 2), (job.y_shift, 1), (job.beta, 2))
     out = np.empty((*reader.batch, k, reader.length))
     arguments = q, k, job.residuals, reader.length, address(out)
@@ -220,7 +237,7 @@ def _window_gram(ops: Backend, job: WindowGram, view: View) -> WindowSums:
     reader = Reader(ops, view)
     q, k = 1 + view.X.shape[-1], view.y.shape[-1]
     entries = (q + k) * q + k
-    sums = _over_windows(reader, window_gram(), (q,), job.length, entries + 2 + q + k, entries + 1 + q + k)
+    sums = _over_windows(reader, window_gram, (q,), job.length, entries + 2 + q + k, entries + 1 + q + k)
     (nobs, log_weight), shift = sums[entries : entries + 2], sums[entries + 2 :].T
     return WindowSums(
         Shift(shift[:, : q - 1], shift[:, q - 1 :]),
@@ -234,7 +251,7 @@ def _window_score_gram(ops: Backend, job: WindowScoreGram, view: View) -> tuple[
     q, v = len(job.v) - 1, np.ascontiguousarray(job.v)
     reader.set_parameters(*_shift(job.shift))
     arguments, pairs = (q, job.outcome, address(v), v.shape[1]), math.comb(q + 2, 2) + LANES
-    sums = _over_windows(reader, window_score_gram(), arguments, job.length, (pairs + 2) * pairs, q * q + q)
+    sums = _over_windows(reader, window_score_gram, arguments, job.length, (pairs + 2) * pairs, q * q + q)
     return batch_first(sums[: q * q], q, q), sums[q * q :].T
 
 

@@ -19,7 +19,7 @@ from anyols._kernels.numba.instructions import (
     store,
 )
 from anyols._kernels.numba.lanes import fma
-from anyols._kernels.numba.memory import Ints, entry, prefetch, unzip
+from anyols._kernels.numba.memory import Ints, address_of, entry, prefetch, unzip
 
 _ACROSS = 4 if LANES == 8 else 3  # with four down, as many sums as there are registers for
 _FETCHES = 2  # for each vector of rows in a block
@@ -88,6 +88,7 @@ def add_gram(G: Any, Z: Any, rows: int, first: int, width: int, q: int, lines: A
     room = blocks * _FETCHES * ((rows + LANES - 1) // LANES)
     for line in range(room, count):
         prefetch(lines[line])
+    lines[count] = address_of(Z[0])
     fetched, pace = 0, (least(count, room) << _FRACTION_BITS) // room
     for i in range(first, width, 4):
         fetched = _add_triangle(G, Z, rows, i, i, lines, fetched, pace)

@@ -45,6 +45,7 @@ TASK = np.dtype(
             "zeros",
             "numbers",
             "levels",
+            "listing",  # whether to list the next rows, for the kernel to fetch while it works
             "lines",  # the addresses of the next rows
             "line_count",
             "all_ones",  # whether that is so of the tile's weights
@@ -92,6 +93,8 @@ def read(task: Any, problem: int, start: int, end: int, shift: Any) -> int:
                 Z[c, r] = where(weights == 0, 0.0, Z[c, r])
 
     task.line_count = 0
+    if not task.listing:
+        return rows
     if start + rows < end:
         _list_lines(task, problem, start + rows, least(TILE_ROWS, end - start - rows))
     elif (

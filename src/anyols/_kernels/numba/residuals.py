@@ -4,9 +4,11 @@ from typing import Any
 
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import LANES, Int
-from anyols._kernels.numba.lanes import fma
-from anyols._kernels.numba.memory import corner, floats, skip, store_some, tile_at
+from anyols._kernels.numba.lanes import fma, total
+from anyols._kernels.numba.memory import corner, floats, load_some, prefetch, skip, store_some, tile_at
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, Task, fetch_share, read
+
+_AHEAD_BYTES = 4096
 
 
 @kernel(Task, Int, Int, Int, Int, Int)
@@ -30,3 +32,31 @@ def fitted(task: Any, q: int, k: int, outcomes: int, length: int, results: int) 
                         values = fma(design[j, r], beta[j], values)
                     values = design[q + outcome, r] - values if outcomes else values + shift[1 + p + outcome]
                     store_some(out, outcome, r, values, rows - r)
+
+
+@kernel(*[Int] * 10)
+def fitted_by_row(
+    first: int,
+    end: int,
+    p: int,
+    x_at: int,
+    x_step: int,
+    y_at: int,
+    y_step: int,
+    model: int,
+    step: int,
+    results: int,
+) -> None:
+    """The same for one outcome, where X is float64 with adjacent columns. So little work is not worth a tile.
+
+    The `model` is three vectors a `step` apart: the shift of X, the slopes, and the intercept and shift of y.
+    """
+    X, parameters, out = tile_at(x_at, x_step), tile_at(model, step), floats(results)
+    intercept, y_shift = parameters[2][0], parameters[2][1]
+    for r in range(first, end):
+        sums, j = 0.0, 0
+        while j < p:
+            prefetch(x_at + 8 * (r * x_step + j) + _AHEAD_BYTES)
+            sums, j = fma(load_some(X, r, j, p - j) - parameters[0, j], parameters[1, j], sums), j + LANES
+        value = total(sums) + intercept
+        out[r] = (floats(y_at)[r * y_step] - y_shift) - value if y_at else value + y_shift

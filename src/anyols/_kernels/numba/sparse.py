@@ -30,7 +30,7 @@ def compressed(
     order, starts = by_label(rows, shape[0])
     given = np.require(columns, np.int64, "C"), np.require(values, float, "C")
     matrix, places = Compressed(np.empty(len(rows)), order, starts), np.full(shape[1], -1)
-    _merge()(*matrix.addresses, shape[0], *map(address, given), address(places))
+    _merge(*matrix.addresses, shape[0], *map(address, given), address(places))
     return Compressed(
         *(
             part[: starts[-1]].copy() if 2 * starts[-1] < len(part) else part[: starts[-1]]
@@ -84,7 +84,7 @@ def _whole_vectors(rows: int, columns: int) -> np.ndarray:
 
 def times(matrix: Compressed, rows: slice, dense: np.ndarray, out: np.ndarray) -> None:
     """Some `rows` of the product with a `widened` matrix, into those of `out`."""
-    _times()(
+    _times(
         *matrix.addresses, rows.start, rows.stop, address(dense), dense.shape[1], address(out), out.shape[1]
     )
 
@@ -117,7 +117,7 @@ def _times(
 def transposed_times(matrix: Compressed, rows: slice, dense: np.ndarray, columns: int) -> np.ndarray:
     """The product of the transpose of some `rows` with those of a matrix in C order, `widened`."""
     width, out = dense.shape[1], _whole_vectors(columns, dense.shape[1])
-    _transposed_times()(
+    _transposed_times(
         *matrix.addresses, rows.start, rows.stop, address(dense), width, address(out), out.shape[1]
     )
     return out
@@ -150,7 +150,7 @@ def _transposed_times(
 
 def unexplained(matrix: Compressed, totals: np.ndarray, columns: int) -> np.ndarray:
     out, totals = np.zeros(columns), np.ascontiguousarray(totals)
-    _unexplained()(*matrix.addresses, len(totals), address(totals), address(out))
+    _unexplained(*matrix.addresses, len(totals), address(totals), address(out))
     return out
 
 
@@ -166,7 +166,7 @@ def _unexplained(
 
 def components(matrix: Compressed, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     of_rows, of_columns = np.arange(shape[0]) + shape[1], np.arange(shape[1])
-    _union_find()(*matrix.addresses[1:], *shape, address(of_rows), address(of_columns))
+    _union_find(*matrix.addresses[1:], *shape, address(of_rows), address(of_columns))
     return of_rows, of_columns
 
 

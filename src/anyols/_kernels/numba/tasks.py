@@ -20,6 +20,8 @@ T = TypeVar("T")
 # Less is not worth waking a thread for. More would delay Ctrl-C, and lengthen sums that are added in sequence.
 _LEAST_BYTES, _MOST_BYTES = 2**22, 2**26
 _LEAST_ROWS = 4 * TILE_ROWS  # a short problem is never cut
+_AHEAD_BYTES = 4096
+_FEW_COLUMNS = 5  # no pass is busy with so few
 _PARTS = 16  # enough to keep many cores evenly busy
 
 
@@ -46,6 +48,13 @@ def batch_first(sums: np.ndarray, *shape: int) -> np.ndarray:
     return sums.reshape(*shape, *sums.shape[1:]).transpose(*range(own, own + count), *range(own))
 
 
+def rows_of_task(rows: int, row_bytes: int) -> int:
+    """Whole tiles, for one task or an even number of equal ones."""
+    total = rows * row_bytes
+    pairs = math.ceil(total / 2 / min(_MOST_BYTES, max(2 * _LEAST_BYTES, total / _PARTS)))
+    return TILE_ROWS * math.ceil(rows / (2 * pairs if total > _LEAST_BYTES else 1) / TILE_ROWS)
+
+
 def _unbroadcast(array: np.ndarray, axes: int) -> np.ndarray:
     return array[(*(slice(None) if step else slice(1) for step in array.strides[:axes]), ...)]
 
@@ -53,8 +62,11 @@ def _unbroadcast(array: np.ndarray, axes: int) -> np.ndarray:
 class Reader:
     """It keeps alive every array whose address it gives to a kernel."""
 
-    def __init__(self, ops: Backend, view: View, batch: tuple[int, ...] = ()) -> None:
-        """The pass may have a `batch` of problems that all read the same rows."""
+    def __init__(self, ops: Backend, view: View, batch: tuple[int, ...] = (), busy: bool = True) -> None:
+        """The pass may have a `batch` of problems that all read the same rows.
+
+        It is `busy` if it works on a tile for longer than it takes to load one.
+        """
         self.ops, self._alive = ops, [view]
         self.batch = tuple(map(max, view.batch, batch)) if batch else view.batch
         self.length, self.problems = view.length, math.prod(self.batch)
@@ -75,6 +87,7 @@ class Reader:
             "effect_panels": len(effects),
             "index": 0 if view.index is None else self.integers(view.index),
             "origin": 0 if origin is None else self.keep(origin),
+            "listing": view.index is not None or (busy and self.width > _FEW_COLUMNS),
             "frequency": view.frequency,
             "drop_missing": view.drop_missing,
         }
@@ -102,8 +115,10 @@ class Reader:
             return [self._panels(c[:, None], place + j)[0] for j, c in enumerate(matrix.sources)]
         matrix = matrix[(..., *[None] * self._further_axes, slice(None), slice(None))]
         ids = 0 if levels is None else self.keep(np.require(levels, np.int64, "C"))
+        by_column = matrix.strides[-2] == matrix.itemsize and matrix.shape[-1] > 1
+        ahead = TILE_ROWS * matrix.itemsize if by_column else _AHEAD_BYTES * (levels is None)
         layout = matrix.itemsize, *matrix.strides[-2:], matrix.shape[-1]
-        return [(loader(matrix.dtype).address, self._starts(matrix), *layout, place, ids)]
+        return [(loader(matrix.dtype), self._starts(matrix), *layout, ahead, place, ids)]
 
     def set_parameters(self, *parameters: tuple[Array, int]) -> None:
         """Arrays, each with so many axes after its batch's. They go end to end, for each problem or for all."""
@@ -129,12 +144,12 @@ class Reader:
         row_bytes = (
             8 * self.width + self.width * self._columns // 8
         )  # wide rows take longer to multiply than to read
-        total = self.problems * (length + 4 * LANES) * row_bytes
-        size = total / 2 / math.ceil(total / 2 / min(_MOST_BYTES, max(_LEAST_BYTES, total / _PARTS)))
-        size = size if total > _LEAST_BYTES else total
-        rows = max(least_rows, _LEAST_ROWS, TILE_ROWS * math.ceil(size / row_bytes / TILE_ROWS))
+        whole = self.problems * (length + 4 * LANES)  # a problem costs as much as a few vectors of rows
+        share = rows_of_task(whole, row_bytes)
+        rows = max(least_rows, _LEAST_ROWS, share)
         # How the problems are grouped changes no sum.
-        problems = math.ceil(self.problems * (size if self.ops.blocks.threaded else _MOST_BYTES) / total)
+        share = share if self.ops.blocks.threaded else _MOST_BYTES / row_bytes
+        problems = math.ceil(self.problems * share / whole)
         return [[Part(some, span) for span in spans(length, rows)] for some in spans(self.problems, problems)]
 
     def run(self, kernel: Callable[..., None], part: Part, *arguments: Any) -> None:
