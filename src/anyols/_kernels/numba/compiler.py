@@ -23,7 +23,7 @@ _compiled: dict[tuple[Any, Any], Any] = {}
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Any]
 
-helper: Decorator = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+helper: Decorator = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 """Marks a function that becomes part of each kernel that calls it."""
 
 

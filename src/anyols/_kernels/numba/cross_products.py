@@ -10,7 +10,7 @@ from anyols._kernels.numba.instructions import LANES, Floats, Int, least, most
 from anyols._kernels.numba.lanes import fma, frexp, lane_product, sqrt, total, where
 from anyols._kernels.numba.mapping import apply_map
 from anyols._kernels.numba.memory import address_of, clear, corner, floats, integers, prefetch, tile_at
-from anyols._kernels.numba.products import add_gram
+from anyols._kernels.numba.products import STAGE_ROWS, add_gram, carry
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
 
 CENTRED, SHIFTED, RESIDUALS, PROJECTED = range(4)
@@ -23,6 +23,7 @@ def cross_products(task: Any, q: int, k: int, stage: int, scratch: int, results:
     """Each result is a vector over the problems: xx and yx row by row, yy, the count, the log weight."""
     Z, width, first = tile_at(task.tile, TILE_STEP), q + k, q if stage == RESIDUALS else 0
     G, out = tile_at(scratch + 24, width + 6), tile_at(results, task.end_problem - task.first_problem)
+    size = (width + 6) * (width + 6)
     design = corner(Z, task.width - width, 0)
     for problem in range(task.first_problem, task.end_problem):
         parameters, nobs, log_weight = floats(task.parameters + problem * task.parameter_bytes), 0.0, 0.0
@@ -36,6 +37,10 @@ def cross_products(task: Any, q: int, k: int, stage: int, scratch: int, results:
             count, logs = (rows + 0.0, 0.0) if task.all_ones else _weigh(task, Z, rows)
             nobs, log_weight = nobs + count, log_weight + logs
             add_gram(G, design, rows, first, width, q, integers(task.lines), task.line_count)
+            if (start - task.first_row) % STAGE_ROWS == STAGE_ROWS - TILE_ROWS:
+                carry(scratch, scratch + 8 * size, size - LANES)
+        if task.end_row - task.first_row > STAGE_ROWS - TILE_ROWS:
+            carry(scratch + 8 * size, scratch, size - LANES)
         own = problem - task.first_problem
         for i in range(width * q + k + 2 if own % 8 == 0 else 0):
             prefetch(address_of(out[i]) + 8 * own + 128)

@@ -53,6 +53,7 @@ def instruction(result: Any, *parameters: Any, operator: Any = None) -> Callable
             return result(*parameters) if ours else None
 
         def lower(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            _keep_small(builder.function)
             made = emit(builder, *values)
             return context.get_dummy_value() if result is types.void else made
 
@@ -65,6 +66,13 @@ def instruction(result: Any, *parameters: Any, operator: Any = None) -> Callable
         return emit
 
     return define
+
+
+def _keep_small(function: Any) -> None:
+    """Kernels are vectorised by hand. LLVM's unrolled and inlined copies would only take time to compile."""
+    function.attributes.add("optsize")
+    if "alwaysinline" not in function.attributes:
+        function.attributes.add("noinline")
 
 
 # Numba would compile its own min and max from Python, in every process that has no cache.

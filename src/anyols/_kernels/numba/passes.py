@@ -37,6 +37,7 @@ from anyols._kernels.projected import (
 from anyols._kernels.splitting import SplitGradient, SplitSums
 from anyols._kernels.windows import WindowGram, WindowScoreGram, WindowSums
 
+_LABEL_ROWS = 2**17  # a label's rows in one task are added in sequence
 _MOST_OUTCOMES = 128
 _CACHED_VALUES = 2**15  # running sums that stay in a core's own cache
 
@@ -124,7 +125,7 @@ def _centred_gram(ops: Backend, job: CentredGram, view: View) -> tuple[Shift, Cr
 
 
 def _cross_sums(reader: Reader, q: int, k: int, stage: int) -> np.ndarray:
-    return reader.sums(crossing.cross_products, (q, k, stage), (q + k + 6) ** 2, (q + k) * q + k + 2)
+    return reader.sums(crossing.cross_products, (q, k, stage), 2 * (q + k + 6) ** 2, (q + k) * q + k + 2)
 
 
 def _as_counts(sums: np.ndarray) -> Counts:
@@ -138,7 +139,7 @@ def _score_gram(ops: Backend, job: ScoreGram | AdjustedScoreGram, view: View) ->
         q, options = _set_map(reader, job.map, (job.tolerance, 1)), (view.frequency, job.power)
     else:
         q, options = _set_map(reader, job.map), (job.repeats, 0)
-    sums = reader.sums(score_gram, (q, k, *options), (k + 1) * (q + 6) ** 2, (k + 1) * q * q)
+    sums = reader.sums(score_gram, (q, k, *options), 2 * (k + 1) * (q + 6) ** 2, (k + 1) * q * q)
     matrices = batch_first(sums, k + 1, q, q)
     return (
         AdjustedSums(matrices[..., :k, :, :], matrices[..., k:, :, :])
@@ -152,7 +153,7 @@ def _bartlett_sum(ops: Backend, job: BartlettSum, view: View) -> Array:
     q, k, halo = _set_map(reader, job.map, (job.span, 1)), view.y.shape[-1], job.halo
     gaps, inner = reader.integers(job.gaps[..., view.start :]), reader.length - 2 * halo
     piece = min(inner, max(_CACHED_VALUES // (k * q), 8 * halo))
-    scratch = k * (q + 6) ** 2 + (1 + k * q) * (piece + 2 * halo + 2 * LANES)
+    scratch = 2 * k * (q + 6) ** 2 + (1 + k * q) * (piece + 2 * halo + 2 * LANES)
     parts = reader.parts(inner, least_rows=8 * halo)
     return batch_first(
         reader.sums(bartlett_sum, (q, k, gaps, halo, piece), scratch, k * q * q, parts), k, q, q
@@ -167,7 +168,10 @@ def _label_sums(ops: Backend, job: ScoreSums | ColumnSums, view: View) -> Array:
         q, k = reader.width - 1, 0
         reader.set_parameters(*_shift(job.shift))
     kernel, labels, width = label_sums, reader.integers(view.labels), -(-job.shape[-1] // 4) * 4
-    shape, parts = (*reader.batch, job.count, max(k, 1), width), reader.parts(reader.length)
+    shape, parts = (
+        (*reader.batch, job.count, max(k, 1), width),
+        reader.parts(reader.length, most_rows=_LABEL_ROWS),
+    )
     # Tasks that run at once need tables of their own. Large ones are few, and are used in turn.
     spare = reader.problems * reader.length * (reader.width // 16 + 2)
     count = max(1, min(len(parts[0]), spare // math.prod(shape)))

@@ -19,9 +19,11 @@ from anyols._kernels.numba.instructions import (
     store,
 )
 from anyols._kernels.numba.lanes import fma
-from anyols._kernels.numba.memory import Ints, address_of, entry, prefetch, unzip
+from anyols._kernels.numba.memory import Ints, address_of, entry, prefetch, tile_at, unzip
 
 _ACROSS = 4 if LANES == 8 else 3  # with four down, as many sums as there are registers for
+STAGE_ROWS = 8192
+"""After so many rows, a kernel will `carry` its sums."""
 _FETCHES = 2  # for each vector of rows in a block
 _FRACTION_BITS = 16  # the pace of fetching is a fraction of a line
 
@@ -111,3 +113,11 @@ def times_triangle(Z: Any, rows: int, q: int, upper: Any) -> None:
                 g, h = fma(u, upper[at + 3], g), fma(v, upper[at + 3], h)
             Z[j, top], Z[j + 1, top], Z[j + 2, top], Z[j + 3, top] = a, c, e, g
             Z[j, low], Z[j + 1, low], Z[j + 2, low], Z[j + 3, low] = b, d, f, h
+
+
+@shared(types.void, Int, Int, Int)
+def carry(source_at: int, target_at: int, count: int) -> None:
+    """Move sums into others, in whole vectors. Long sums are added in two stages, which rounds them less."""
+    source, target = tile_at(source_at, 0), tile_at(target_at, 0)
+    for i in range(0, count, LANES):
+        source[0, i], target[0, i] = 0.0, target[0, i] + source[0, i]

@@ -7,7 +7,7 @@ from anyols._kernels.numba.instructions import LANES, Int, least, most
 from anyols._kernels.numba.lanes import any_lane, fma, sqrt, where
 from anyols._kernels.numba.mapping import apply_map
 from anyols._kernels.numba.memory import clear, corner, floats, integers, tile_at
-from anyols._kernels.numba.products import add_gram
+from anyols._kernels.numba.products import STAGE_ROWS, add_gram, carry
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
 
 _ALONE = -1  # a spare column, for the weights of rows whose leverage is one
@@ -37,6 +37,10 @@ def score_gram(task: Any, q: int, k: int, repeats: int, power: int, scratch: int
                         scores[j, r] = design[j, r] * factor
                 G = tile_at(scratch + 8 * (outcome * size + 3), q + 6)
                 add_gram(G, scores, rows, 0, q, q, integers(task.lines), task.line_count)
+            if (start - task.first_row) % STAGE_ROWS == STAGE_ROWS - TILE_ROWS:
+                carry(scratch, scratch + 8 * (k + 1) * size, (k + 1) * size - LANES)
+        if task.end_row - task.first_row > STAGE_ROWS - TILE_ROWS:
+            carry(scratch + 8 * (k + 1) * size, scratch, (k + 1) * size - LANES)
         for row in range((k + 1) * q):
             G, i = tile_at(scratch + 8 * (row // q * size + 3), q + 6), row % q
             for j in range(q):

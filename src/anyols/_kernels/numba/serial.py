@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from numba import int64
+
 from anyols._kernels.numba.compiler import helper, kernel
 from anyols._kernels.numba.instructions import LANES, Int, least, most
 from anyols._kernels.numba.lanes import sqrt, sums_upward
 from anyols._kernels.numba.mapping import apply_map
 from anyols._kernels.numba.memory import clear, corner, floats, gathered, integers, tile_at
-from anyols._kernels.numba.products import add_gram
+from anyols._kernels.numba.products import add_gram, carry
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, fetch_share, read
 
 
@@ -17,14 +19,14 @@ def bartlett_sum(
 ) -> None:
     """The task's rows are those inside the halo. They are taken a `piece` at a time, with their own halo.
 
-    `scratch` has room for k sums, then a clock and k·q running sums, each of `piece + 2·halo + 2·LANES`.
+    `scratch` has room for k sums twice, then a clock and k·q running sums, each of `piece + 2·halo + 2·LANES`.
     """
     Z, size, step = tile_at(task.tile, TILE_STEP), (q + 6) * (q + 6), piece + 2 * halo + 2 * LANES
     design, out = corner(Z, task.width - q - k, 0), tile_at(results, task.end_problem - task.first_problem)
-    clock, running = integers(scratch + 8 * k * size), tile_at(scratch + 8 * (k * size + step), step)
+    clock, running = integers(scratch + 16 * k * size), tile_at(scratch + 8 * (2 * k * size + step), step)
     for problem in range(task.first_problem, task.end_problem):
         parameters = floats(task.parameters + problem * task.parameter_bytes)
-        gaps, span = integers(integers(gap_starts)[problem]), int(parameters[task.width + k + (k + q) * q])
+        gaps, span = integers(integers(gap_starts)[problem]), int64(parameters[task.width + k + (k + q) * q])
         clear(floats(scratch), k * size)
         for first in range(task.first_row, task.end_row, piece):
             length, now = least(piece, task.end_row - first) + 2 * halo, 0
@@ -41,6 +43,8 @@ def bartlett_sum(
                         for j in range(q):
                             sums[j, 1] = sums_upward(design[j, r] * factor)[0] + sums[j][0]
             _add_windows(task, running, clock, length, halo, span, q, k, scratch)
+            carry(scratch, scratch + 8 * k * size, k * size - LANES)
+        carry(scratch + 8 * k * size, scratch, k * size - LANES)
         for row in range(k * q):
             G, i = tile_at(scratch + 8 * (row // q * size + 3), q + 6), row % q
             for j in range(q):

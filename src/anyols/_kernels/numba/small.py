@@ -47,9 +47,9 @@ def _factor(gram: Any, U: Any, q: int) -> None:
 
 
 @helper
-def _input(layouts: int, number: int, start: int) -> Any:
-    """From a list of each input's address, and the step between its entries."""
-    return corner(tile_at(integers(layouts)[2 * number], integers(layouts)[2 * number + 1]), 0, start)
+def _input(layout: int, start: int) -> Any:
+    """From where its address is stored, and after that the step between its entries."""
+    return corner(tile_at(integers(layout)[0], integers(layout)[1]), 0, start)
 
 
 @helper
@@ -69,8 +69,12 @@ def solve(first: int, end: int, count: int, scratch: int, results: int, q: int, 
     qty, shifted = corner(U, q * q + 1, 0), integers(inputs)[6] != 0
     for start in range(first, end, LANES):
         at = least(start, end - LANES)
-        xx, yx, yy = _input(inputs, 0, at), _input(inputs, 1, at), _input(inputs, 2, at)
-        x_shift, y_shift, out = _input(inputs, 3, at), _input(inputs, 4, at), tile_at(results + 8 * at, count)
+        xx, yx, yy = _input(inputs, at), _input(inputs + 16, at), _input(inputs + 32, at)
+        x_shift, y_shift, out = (
+            _input(inputs + 48, at),
+            _input(inputs + 64, at),
+            tile_at(results + 8 * at, count),
+        )
         _fetch_ahead(xx, q * q)
         _fetch_ahead(yx, k * q)
         _fetch_ahead(out, q * q + 1 + (q + k * (2 * q + 2)) * (k > 0))

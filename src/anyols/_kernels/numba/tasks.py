@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeVar
 
@@ -139,14 +140,16 @@ class Reader:
         self._fields |= {"parameters": self.keep(rows), "parameter_bytes": 8 * count}
         return rows
 
-    def parts(self, length: int, least_rows: int = 0) -> list[list[Part]]:
+    def parts(
+        self, length: int, least_rows: int = _LEAST_ROWS, most_rows: int = sys.maxsize
+    ) -> list[list[Part]]:
         """The problems in some groups, and the rows of each in spans. The cuts depend on shapes alone."""
         row_bytes = (
             8 * self.width + self.width * self._columns // 8
         )  # wide rows take longer to multiply than to read
         whole = self.problems * (length + 4 * LANES)  # a problem costs as much as a few vectors of rows
         share = rows_of_task(whole, row_bytes)
-        rows = max(least_rows, _LEAST_ROWS, share)
+        rows = max(least_rows, min(share, most_rows))
         # How the problems are grouped changes no sum.
         share = share if self.ops.blocks.threaded else _MOST_BYTES / row_bytes
         problems = math.ceil(self.problems * share / whole)

@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from anyols._kernels.numba.compiler import helper, kernel
-from anyols._kernels.numba.instructions import LANES, Int, least
+from anyols._kernels.numba.instructions import LANES, Int
 from anyols._kernels.numba.lanes import absolute, fma, sums_downward, sums_upward, total, where
 from anyols._kernels.numba.memory import clear, corner, floats, tile_at
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
@@ -54,14 +54,16 @@ def window_gram(task: Any, q: int, length: int, step: int, scratch: int, results
                     out[counts + 1 + c, r] = shift[c]
             for r in range(rows if task.weighted and not task.frequency else 0):
                 Z[_LOG][r] = math.log(Z[WEIGHTS][r]) if Z[WEIGHTS][r] else 0.0
-            for i in range(width):
-                for j in range(least(i + 1, q)):
-                    mirror = j * q + i if i < q else i * q + j
-                    _run(Z, i, j, WEIGHTS, rows, later, carried, out, i * q + j, mirror)
-                if i >= q:
-                    _run(Z, i, i, WEIGHTS, rows, later, carried, out, width * q + i - q, width * q + i - q)
-            for i in range(2):
-                _run(Z, _COUNT - i, 0, 0, rows, later, carried, out, counts + i, counts + i)
+            for entry in range(counts + 2):
+                i, j, times, mirror = entry // q, entry % q, WEIGHTS, entry
+                if entry >= counts:
+                    i, j, times = _COUNT - (entry - counts), 0, 0
+                elif i >= width:
+                    i = j = entry - width * q + q
+                elif i < q:
+                    mirror = j * q + i
+                if mirror <= entry:
+                    _run(Z, i, j, times, rows, later, carried, out, entry, mirror)
 
 
 @helper
