@@ -16,7 +16,7 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions a
     XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
 
-MOST_CASES = {"jax": 1, "strict": 4, "cupy-double": 4}
+MOST_CASES = {"jax": 1, "numpy-numba": 4, "strict": 4, "cupy-double": 4}
 TOO_LARGE_TO_EMULATE = {
     "test_float32_on_request",
     "test_hundreds_of_columns",
@@ -73,6 +73,7 @@ def pytest_collection_modifyitems(config, items):
 
 def spare_cases(items):
     """JAX compiles each case for seconds, array-api-strict checks each operation, and the double emulates.
+    Numba's kernels also have tests of their own.
 
     They run every test, but on a few of its cases, chosen evenly.
     """

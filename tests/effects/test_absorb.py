@@ -290,4 +290,6 @@ def test_rows_are_demeaned_by_blocks_even_where_kernels_could_take_them_all(lib,
     monkeypatch.setattr(DemeanedRows, "read", lambda rows, pick: sizes.append(pick.size) or read(rows, pick))
     anyols.ols(lib(X), y, absorb=ids, cov="HC1")
     assert max(sizes, default=0) < 100
-    assert sizes or backend_of(lib(y)).kernel(Gram, lib(X[:, None]), lib(y[:, None]), lib(y).dtype).reads_views
+    assert (
+        sizes or backend_of(lib(y)).kernel(Gram, lib(X[:, None]), lib(y[:, None]), lib(y).dtype).reads_views
+    )

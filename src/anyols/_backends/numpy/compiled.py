@@ -3,13 +3,14 @@
 import functools
 import importlib
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from anyols._array import Array, Backend, Kernel
 from anyols._forks import delaying_forks
-from anyols._kernels import CentredGram, ColumnProducts, Gram, WindowGram
+from anyols._kernels import Block, CentredGram, ColumnProducts, Gram, Pass, WindowGram
 
 _LEAST_VALUES = 500_000  # fewer take about a millisecond without kernels
 _LEAST_ENTRIES, _FEWEST_PROBLEMS = 2**17, 8
@@ -55,7 +56,13 @@ def pass_kernel(ops: Backend, kind: type, X: Array, y: Array, dtype: Any) -> Ker
         return None
     if (passes := kernels("passes")) is None or kind not in passes.PASSES:
         return None
-    return Kernel(functools.partial(passes.run, ops), row_bytes=0, reads_views=True)
+    return Kernel(functools.partial(_run, ops), row_bytes=0, reads_views=True)
+
+
+def _run(ops: Backend, job: Pass, block: Block) -> Any:
+    if block.weights is not None and not _is_readable(block.weights):
+        block = replace(block, weights=block.weights.astype(float))
+    return kernels("passes").run(ops, job, block)
 
 
 def _is_readable(matrix: Array) -> bool:
