@@ -135,7 +135,7 @@ def test_host_arrays_of_each_library_use_the_kernels(large, name, monkeypatch):
 def test_kernels_keep_to_torchs_threads_and_leave_it_its_derivatives(large, monkeypatch):
     import torch
 
-    from anyols._kernels.numba.tasks import Reader
+    from anyols._kernels.numba.reader import Reader
 
     threads, run_task, before = set(), Reader.run, torch.get_num_threads()
     monkeypatch.setattr(Reader, "run", lambda *given: threads.add(threading.get_ident()) or run_task(*given))

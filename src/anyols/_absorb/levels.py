@@ -21,7 +21,7 @@ class Links(NamedTuple):
     order: list[int]
     """The effects, by falling number of levels."""
     unexplained: list[Array]
-    """For each effect after the first of those: the weight of each level that the first leaves unexplained."""
+    """For each later effect in that order: the weight of its levels that the first does not explain."""
 
     @classmethod
     def of(cls, ops: Backend, effects: Sequence[Codes], weights: Array) -> "Links":

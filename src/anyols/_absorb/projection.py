@@ -2,8 +2,8 @@
 
 The effect with the most levels is eliminated exactly. Conjugate gradients solve what is left, the Schur
 complement S. Its diagonal is the preconditioner, which already discounts workers who never move. If that is
-slow, as on a chain of firms, the library's direct solve takes its place, or an exact solve on a coarse version
-of the levels is added to it.
+slow, as on a chain of firms, the library's direct solve takes its place, if it has a quick one. Otherwise an
+exact solve on a coarse version of the levels is added to it.
 
 In float32, sums are too rough for S to stay singular, so it gets a ridge, whose bias the caller takes out by
 solving again. A design that needs the coarse solve is beyond float32, and does not converge.
@@ -154,7 +154,7 @@ def _conjugate_gradients(
 
 
 def _with_coarse_levels(schur: _Schur, diagonal: Array) -> Callable[[Array], Array]:
-    """The inverse `diagonal`, plus the inverse of S among vectors that are constant on neighbourhoods of levels."""
+    """The inverse `diagonal`, plus the inverse of S among vectors that are constant on neighbourhoods."""
     ops, xp, links, free = schur.ops, schur.ops.xp, schur.links, diagonal[:, 0] > 0
     cells, count = {}, 0
     for j, span in schur.spans.items():

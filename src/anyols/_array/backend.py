@@ -54,7 +54,7 @@ class Backend(Arrays):
         return None
 
     def with_kernels(self, function: Callable[[Any], R], tree: Any, rows: Any) -> R:
-        """`function(tree)`, which fits these `rows`. A library in host memory may have NumPy's backend do it."""
+        """`function(tree)`, which fits these `rows`. If they are in host memory, NumPy may do it."""
         return function(tree)
 
     def sparse(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:

@@ -1,7 +1,7 @@
 """Going through rows a block at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from anyols._array.arrays import Array, Part
@@ -32,9 +32,17 @@ class Blocks(Part):
         """`function` of each item, in order. An item stands for about a block of work."""
         return map(function, items)
 
+    def at_once(self, function: Callable[[Any], T], items: Sequence[Any]) -> Generator[T]:
+        """As `each`, for work that needs too little memory to limit how much of it runs at a time."""
+        yield from map(function, items)
+
     def together(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        """`function` of a few items, each of which is much work."""
-        return list(map(function, items))
+        return list(self.at_once(function, items))
+
+    @property
+    def threaded(self) -> bool:
+        """False where it is known that work `at_once` has only one thread."""
+        return False
 
     def reduce(self, step: BlockStep[T], merge: Callable[[T, T], T] | None, rows: int, size: int) -> T:
         """Merge, or add, `step` over blocks of `size` rows."""

@@ -97,7 +97,7 @@ class Segments(Part):
         return levels, xp.searchsorted(levels, labels)
 
     def by_label(self, ids: Array, count: int) -> tuple[Array, Array]:
-        """Positions sorted by label, keeping ties in order, and the edges of the `count` labels among them."""
+        """The `stable_order` of a vector of labels, and the edges of the `count` labels in it."""
         ops, xp, order = self.ops, self.xp, self.stable_order(ids)
         return order, xp.searchsorted(xp.take(ids, order), ops.cast(ops.arange(count + 1, ids), ids.dtype))
 

@@ -46,7 +46,7 @@ class Sparse:
     def schur_inverse(
         cls, totals: Sequence[Array], pairs: Mapping[tuple[int, int], Any], order: Sequence[int], free: Array
     ) -> Callable[[Array], Array] | None:
-        """A direct solve, if the library has a quick one, for what is left once the first effect is eliminated.
+        """A direct solve for the other effects once the first is eliminated, if there is a quick one.
 
         The arguments are the fields of `Links`, and which of the remaining levels may move.
         """

@@ -94,7 +94,7 @@ class EffectTable(NamedTuple):
 
 @pytree
 class View(Block):
-    """All the rows as the user gave them, and what is still to be done to them, by a kernel that `reads_views`.
+    """All the rows as they are stored, and what a kernel that `reads_views` has still to do to them.
 
     Weights are in any type, and need not have the batch axes.
     """

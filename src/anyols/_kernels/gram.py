@@ -39,7 +39,7 @@ class Gram(Pass):
 
 @pytree
 class CentredGram(Pass):
-    """For short problems in one block: the `means` of their leading rows, `Gram` about those, and the counts."""
+    """For whole, short problems: the `means` of their leading rows, `Gram` about those, and the counts."""
 
     leading: ClassVar[int] = 128
 

@@ -55,7 +55,7 @@ class ProjectedGram(Pass):
 
 @pytree
 class ClusterProducts(Pass):
-    """The `xx` and `yx` of `ProjectedGram`. It takes no root of the weights, so it has derivatives at zero."""
+    """The `xx` and `yx` of `ProjectedGram`, with no root of the weights, which has no derivative at zero."""
 
     map: LinearMap
 

@@ -88,7 +88,7 @@ class WindowScoreGram(Pass):
 
 
 def _halves(ops: Backend, block: Block, length: int) -> list[Block]:
-    """The later stretches; and the earlier ones backwards, after an absent row, so that their sums lag by one."""
+    """The later stretches; and the earlier ones backwards, after an absent row for the last window."""
     xp, earlier = ops.xp, block.X.shape[-2] - length
 
     def changed(change: Any) -> Block:

@@ -94,7 +94,7 @@ class Rows(abc.ABC):
             return None
         return kernel.run(job, replace(view, labels=labels))
 
-    def at_once(self, job: Pass) -> Any:
+    def in_one_block(self, job: Pass) -> Any:
         """The result of a pass that needs all the rows in one block."""
         return self.in_one_kernel(job) or job.run(self.ops, self.block(0, self.length))
 
@@ -165,7 +165,8 @@ class Rows(abc.ABC):
         # To sample short problems would cost as much as to read them.
         if self.batch and self.length <= _SHORT_ROWS and (sums := self.in_one_kernel(CentredGram())):
             return sums
-        return (shift := self.guess_means()), *self.reduce(Counted(Gram(shift)))
+        gram, counts = self.reduce(Counted(Gram(shift := self.guess_means())))
+        return shift, gram, counts
 
     def guess_means(self) -> Shift:
         return self.sample_means()[0]

@@ -12,6 +12,7 @@ from anyols._rows.indexed import IndexedRows
 
 T = TypeVar("T")
 
+_FEW_VALUES = 2**19
 _MOST_MASKED = 10**8  # entries of the index, in which traced labels pad every group to all the rows
 
 
@@ -76,6 +77,9 @@ def partition(ops: Backend, ids: Array, count: int, row_values: int, group_value
     bounds = ops.to_host(edges).astype(np.int64)
     sizes = np.diff(bounds)
     classes = np.ceil(np.log(np.maximum(sizes, 1)) / math.log(ops.blocks.size_ratio)).astype(np.int16)
+    # A batch has a cost of its own, so classes with few rows go in threes.
+    few = np.bincount(classes, sizes)[classes] * row_values < _FEW_VALUES
+    classes = np.where(few & (ops.blocks.size_ratio < 2), -(-classes // 3) * 3, classes)
     by_class = np.argsort(classes, kind="stable")
     budget = ops.blocks.batch_bytes(8 * (ids.shape[0] * row_values + count * group_values), ids) // 8
     batches = []

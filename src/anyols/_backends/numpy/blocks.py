@@ -1,7 +1,7 @@
 """Blocks of about the size of a cache, on a pool of threads."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +17,6 @@ BLOCK_BYTES = 2**22
 class ThreadedBlocks(Blocks):
     @property
     def threaded(self) -> bool:
-        """False where it is known that this thread may start no others."""
         return not is_serial()
 
     def block_bytes(self, total: int, like: Array) -> int:
@@ -31,12 +30,7 @@ class ThreadedBlocks(Blocks):
         with parallel_map(_workers(len(items))) as apply:
             yield from apply(function, items)
 
-    def together(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        with parallel_map(len(items)) as apply:
-            return list(apply(function, items))
-
-    def in_place(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-        """As `each`, for work that needs too little memory to limit the threads."""
+    def at_once(self, function: Callable[[Any], T], items: Sequence[Any]) -> Generator[T]:
         with parallel_map(len(items)) as apply:
             yield from apply(function, items)
 
@@ -66,7 +60,8 @@ class ThreadedBlocks(Blocks):
         # Each thread writes its own part: joining them afterwards would take a second copy, on one thread.
         if len(items) == 1:
             return function(items[0])
-        edges, made = [0, *itertools.accumulate(sizes)], {}
+        edges = [0, *itertools.accumulate(sizes)]
+        made: dict[str, T] = {}
 
         def whole_like(part: Array) -> Array:
             shape = list(part.shape)
@@ -74,17 +69,16 @@ class ThreadedBlocks(Blocks):
             return np.empty_like(part, shape=shape)
 
         def store(i: int) -> None:
+            def copy(whole: Array, part: Array) -> None:
+                whole.swapaxes(0, axis)[edges[i] : edges[i + 1]] = part.swapaxes(0, axis)
+
             values = function(items[i])
-            out = made.get("out") or made.setdefault("out", [map_leaves(whole_like, values)])
-            own = slice(edges[i], edges[i + 1])
-            map_leaves(
-                lambda whole, part: np.copyto(whole.swapaxes(0, axis)[own], part.swapaxes(0, axis)),
-                out[0],
-                values,
-            )
+            if not made:  # the first thread to get here wins
+                made.setdefault("whole", map_leaves(whole_like, values))
+            map_leaves(copy, made["whole"], values)
 
         list(self.each(store, range(len(items))))
-        return made["out"][0]
+        return made["whole"]
 
 
 def _workers(tasks: int) -> int:

@@ -1,4 +1,4 @@
-"""When Numba's kernels are used. That depends on shapes and types alone, so a call always gives the same bits."""
+"""When Numba's kernels are used. Only shapes and types decide, so a call always gives the same bits."""
 
 import functools
 import importlib
@@ -13,9 +13,10 @@ from anyols._forks import delaying_forks
 from anyols._kernels import Block, CentredGram, ColumnProducts, Gram, Pass, WindowGram
 
 _LEAST_VALUES = 500_000  # fewer take about a millisecond without kernels
-_LEAST_ENTRIES, _FEWEST_PROBLEMS = 2**17, 8
+_LEAST_ENTRIES = 2**17  # the same, for a batch of small matrices
+_FEWEST_PROBLEMS = 8  # to fill the widest vector
 _LEAST_LABELS = 100_000
-_MOST_COLUMNS = 256
+_MOST_COLUMNS = 256  # a wider tile would leave the cache, and BLAS is then as fast
 _READABLE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 
 

@@ -1,4 +1,4 @@
-"""Arrays of another library that are in host memory, lent to NumPy without a copy, for the sake of its kernels."""
+"""Another library's arrays in host memory, lent to NumPy without a copy for the sake of its kernels."""
 
 import dataclasses
 from collections.abc import Callable

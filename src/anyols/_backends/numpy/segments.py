@@ -28,7 +28,9 @@ class NumPySegments(Segments):
         return table
 
     def is_nested(self, ids: Array, count: int, outer: Array, used: Array) -> Array:
-        return (label_kernels(ids) or super()).is_nested(ids, count, outer, used)
+        if kernels := label_kernels(ids):
+            return kernels.is_nested(ids, count, outer, used)
+        return super().is_nested(ids, count, outer, used)
 
     def drop_singletons(self, labels: Sequence[tuple[Array, int]], counts: Array) -> Array:
         sizes = [np.bincount(ids, counts, count) for ids, count in labels]

@@ -2,18 +2,35 @@
 
 from typing import Any
 
+import numpy as np
+
+from anyols._array import Backend
+from anyols._kernels import SplitGradient, SplitSums, View
+from anyols._kernels.numba.buffers import batch_first
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import LANES, Int
 from anyols._kernels.numba.lanes import fma, rounded, total
 from anyols._kernels.numba.memory import clear, corner, floats, skip, tile_at
+from anyols._kernels.numba.reader import Reader
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, fetch_share, read
 
-OWN_NUMBERS = 6
-"""After the scales and shifts of X, each outcome has so many numbers, its whole slopes, and their remainders."""
+_OWN_NUMBERS = 6  # of each outcome, before its slopes
+
+
+def split_gradient(ops: Backend, job: SplitGradient, view: View) -> SplitSums:
+    reader, grid, whole = Reader(ops, view), job.grid, np.round(job.grid.slopes)
+    numbers = grid.y_scale, grid.y_shift, grid.constant, grid.constant_rest, grid.residual_scale
+    own: list[Array] = [*np.broadcast_arrays(*numbers, grid.weight_scale), whole, grid.slopes - whole]
+    reader.set_parameters((grid.x_scale, 2), (grid.x_shift, 2), (np.concatenate(own, axis=-1), 2))
+    p, k, count = reader.p, reader.k, 2 * reader.p + 3
+    sums = batch_first(
+        reader.sums(_split_gradient, p, k, scratch=k * count * LANES, results=k * count), k, count
+    )
+    return SplitSums(exact=sums[..., : 1 + p], rest=sums[..., 1 + p : -1], squares=sums[..., -1])
 
 
 @kernel(Task, Int, Int, Int, Int)
-def split_gradient(task: Any, p: int, k: int, scratch: int, results: int) -> None:
+def _split_gradient(task: Any, p: int, k: int, scratch: int, results: int) -> None:
     """For each outcome, the results are 1 + p exact sums, as many of the rest, and the sum of squares."""
     Z, parts, count = tile_at(task.tile, TILE_STEP), tile_at(task.second_tile, TILE_STEP), 2 * p + 3
     all_sums, out = tile_at(scratch, LANES), tile_at(results, task.end_problem - task.first_problem)
@@ -31,12 +48,12 @@ def split_gradient(task: Any, p: int, k: int, scratch: int, results: int) -> Non
                     x_whole[j, 0], x_rest[j, 0] = rounded(values) - x_shift[j], values - rounded(values)
                 for outcome in range(k):
                     own, sums = (
-                        skip(x_shift, p + outcome * (OWN_NUMBERS + 2 * p)),
+                        skip(x_shift, p + outcome * (_OWN_NUMBERS + 2 * p)),
                         corner(all_sums, outcome * count, 0),
                     )
                     y_scale, y_shift, constant, constant_rest = own[0], own[1], own[2], own[3]
                     residual_scale, weights = own[4], Z[WEIGHTS, r] * own[5]
-                    slopes, slope_rests = skip(own, OWN_NUMBERS), skip(own, OWN_NUMBERS + p)
+                    slopes, slope_rests = skip(own, _OWN_NUMBERS), skip(own, _OWN_NUMBERS + p)
 
                     values, by_whole, by_slope_rest, by_rest = Z[1 + p + outcome, r] * y_scale, 0.0, 0.0, 0.0
                     for j in range(p):

@@ -1,19 +1,62 @@
 """The kernel of `ScoreSums` and `ColumnSums`."""
 
+import math
+import operator
 from typing import Any
 
+import numpy as np
+
+from anyols._array import Array, Backend, merge_pairwise
+from anyols._kernels import ColumnSums, ScoreSums, View
+from anyols._kernels.numba.buffers import address, aligned
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import LANES, Int, least, most
 from anyols._kernels.numba.lanes import where
 from anyols._kernels.numba.mapping import apply_map
 from anyols._kernels.numba.memory import add_to_rows, corner, floats, integers, listed, prefetch, tile_at
+from anyols._kernels.numba.parts import Part
+from anyols._kernels.numba.reader import Reader
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, fetch_share, read
 
 _CACHED_BYTES = 2**18  # a larger table is worth fetching ahead
+_MOST_ROWS = 2**17  # of a task, in which a label's rows are added in sequence
+
+
+def score_sums(ops: Backend, job: ScoreSums, view: View) -> Array:
+    reader = Reader(ops, view)
+    return _sum(reader, job, view.labels, reader.set_map(job.map), reader.k)
+
+
+def column_sums(ops: Backend, job: ColumnSums, view: View) -> Array:
+    reader = Reader(ops, view)
+    reader.set_shift(job.shift)
+    return _sum(reader, job, view.labels, reader.width - 1, 0)[0]
+
+
+def _sum(reader: Reader, job: ScoreSums | ColumnSums, labels: Array, q: int, k: int) -> Array:
+    ids, width, parts = (
+        reader.integers(labels),
+        -(-job.shape[-1] // 4) * 4,
+        reader.parts(most_rows=_MOST_ROWS),
+    )
+    shape = (*reader.batch, job.count, max(k, 1), width)
+    # Tasks that run at once need tables of their own. Large ones are few, and are used in turn.
+    spare_values = reader.problems * reader.length * (reader.width // 16 + 2)
+    count = max(1, min(len(parts[0]), spare_values // math.prod(shape)))
+    tables = [aligned(math.prod(shape)).reshape(shape) for _ in range(count)]
+
+    def work(task: tuple[Part, np.ndarray]) -> None:
+        reader.run(_label_sums, task[0], q, k, ids, job.count, width, address(task[1]))
+
+    for first in range(0, len(parts[0]), count):
+        reader.blocks.together(
+            work, [task for own in parts for task in zip(own[first:], tables, strict=False)]
+        )
+    return np.moveaxis(merge_pairwise(operator.iadd, tables)[..., : job.shape[-1]], -3, -1)
 
 
 @kernel(Task, Int, Int, Int, Int, Int, Int)
-def label_sums(task: Any, q: int, k: int, label_starts: int, count: int, width: int, tables: int) -> None:
+def _label_sums(task: Any, q: int, k: int, label_starts: int, count: int, width: int, tables: int) -> None:
     """Add to `(problems, count, width)` tables the scores of k outcomes; or, if k is zero, the columns.
 
     The `width` is a multiple of four, and holds that many values for each outcome.

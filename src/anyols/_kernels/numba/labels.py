@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from anyols._kernels.numba.buffers import address
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import Int, least, most
 from anyols._kernels.numba.memory import flags, integers
-from anyols._kernels.numba.tasks import address
 
 
 def by_label(ids: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,14 +7,14 @@ import numpy as np
 
 from anyols._array import Array, Backend, CrossProducts, GramSolution, Shift
 from anyols._kernels.numba import small
+from anyols._kernels.numba.buffers import address, aligned, batch_first
 from anyols._kernels.numba.instructions import LANES
-from anyols._kernels.numba.tasks import address, aligned, batch_first
 
 _TASK_VALUES = 2**20
 
 
 def solve(ops: Backend, gram: CrossProducts, shift: Shift | None) -> GramSolution:
-    (*batch, k, q), kernel = gram.yx.shape, small.solve
+    *batch, k, q = gram.yx.shape
     inputs = [_batch_last(a, len(batch)) for a in (*gram, *(shift or ()))]
     layouts = np.zeros((5, 2), np.int64)
     layouts[: len(inputs)] = [(address(a), a.strides[0] // 8) for a in inputs]
@@ -22,7 +22,7 @@ def solve(ops: Backend, gram: CrossProducts, shift: Shift | None) -> GramSolutio
 
     def work(first: int, end: int, count: int) -> None:
         scratch = aligned((q + 1) ** 2 * LANES)
-        kernel(first, end, count, address(scratch), address(out), q, k, address(layouts))
+        small.solve(first, end, count, address(scratch), address(out), q, k, address(layouts))
 
     _in_spans(ops, work, out)
     outcomes = batch_first(out[q * q + 1 + q :], k, 2 * q + 2)
@@ -47,8 +47,10 @@ def product(ops: Backend, a: Array, b: Array) -> Array:
     stacks = [np.broadcast_to(m, (*batch, *m.shape[-2:])).reshape(-1, *m.shape[-2:]) for m in (a, b)]
     stacks = [m if m.strides[0] == 8 else np.asfortranarray(m) for m in stacks]
     layouts = np.array([(address(m), m.strides[1] // 8, m.strides[2] // 8) for m in stacks])
-    kernel, out = small.product, np.empty((height * width, *batch))
-    _in_spans(ops, lambda *span: kernel(*span, address(out), height, depth, width, address(layouts)), out)
+    out = np.empty((height * width, *batch))
+    _in_spans(
+        ops, lambda *span: small.product(*span, address(out), height, depth, width, address(layouts)), out
+    )
     return batch_first(out, height, width)
 
 
@@ -59,10 +61,8 @@ def _batch_last(array: Array, axes: int) -> np.ndarray:
     return flat if flat.strides[1] == 8 else np.ascontiguousarray(flat)
 
 
-def _in_spans(ops: Any, work: Any, out: np.ndarray) -> None:
+def _in_spans(ops: Backend, work: Any, out: np.ndarray) -> None:
     """`work(first, end, count)` for even spans of the problems, none of them shorter than a vector."""
     count = math.prod(out.shape[1:])
     parts = max(1, min(out.size // _TASK_VALUES, count // LANES)) if ops.blocks.threaded else 1
-    list(
-        ops.blocks.in_place(lambda i: work(count * i // parts, count * (i + 1) // parts, count), range(parts))
-    )
+    ops.blocks.together(lambda i: work(count * i // parts, count * (i + 1) // parts, count), range(parts))

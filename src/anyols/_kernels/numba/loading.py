@@ -22,6 +22,9 @@ from anyols._kernels.numba.memory import (
     two_columns,
 )
 
+AHEAD_BYTES = 4096
+"""Memory that is fetched so far ahead of a stream has arrived when it is needed."""
+
 PANEL = np.dtype(
     [
         (name, np.int64)

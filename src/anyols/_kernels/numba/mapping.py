@@ -1,4 +1,4 @@
-"""A `LinearMap` on a tile. Its numbers are a row of floats: shift, scale, β, R⁻¹, and any that a pass adds."""
+"""A `LinearMap` on a tile. Its parameters are the shift, the scale, β and R⁻¹, then any that a pass adds."""
 
 from typing import Any
 

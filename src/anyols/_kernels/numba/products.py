@@ -19,11 +19,9 @@ from anyols._kernels.numba.instructions import (
     store,
 )
 from anyols._kernels.numba.lanes import fma
-from anyols._kernels.numba.memory import Ints, address_of, entry, prefetch, tile_at, unzip
+from anyols._kernels.numba.memory import Ints, address_of, entry, prefetch, unzip
 
 _ACROSS = 4 if LANES == 8 else 3  # with four down, as many sums as there are registers for
-STAGE_ROWS = 8192
-"""After so many rows, a kernel will `carry` its sums."""
 _FETCHES = 2  # for each vector of rows in a block
 _FRACTION_BITS = 16  # the pace of fetching is a fraction of a line
 
@@ -79,10 +77,10 @@ _add_square, _add_triangle = _block(_ACROSS, False), _block(4, True)
 
 @shared(types.void, Tile, Tile, Int, Int, Int, Int, Ints, Int)
 def add_gram(G: Any, Z: Any, rows: int, first: int, width: int, q: int, lines: Any, count: int) -> None:
-    """Add to G[i][j] the product of each column i from `first` to `width` with itself and with j < min(i, q).
+    """Add to G[i][j] the products of each column i, from `first` to `width`, with itself and those before it.
 
-    Columns near these are read, and entries near these are spoilt, up to three in each direction. Memory would
-    be idle meanwhile, so `count` of its `lines` are fetched at an even pace.
+    Products between two columns from q on may be left out. Up to three columns on either side are read,
+    and as many entries spoilt. Memory would be idle meanwhile, so `count` of its `lines` are fetched.
     """
     blocks, i = 0, first
     while i < width:
@@ -90,7 +88,7 @@ def add_gram(G: Any, Z: Any, rows: int, first: int, width: int, q: int, lines: A
     room = blocks * _FETCHES * ((rows + LANES - 1) // LANES)
     for line in range(room, count):
         prefetch(lines[line])
-    lines[count] = address_of(Z[0])
+    lines[count] = address_of(Z[0])  # if there are none: to fetch from nowhere is slow
     fetched, pace = 0, (least(count, room) << _FRACTION_BITS) // room
     for i in range(first, width, 4):
         fetched = _add_triangle(G, Z, rows, i, i, lines, fetched, pace)
@@ -113,11 +111,3 @@ def times_triangle(Z: Any, rows: int, q: int, upper: Any) -> None:
                 g, h = fma(u, upper[at + 3], g), fma(v, upper[at + 3], h)
             Z[j, top], Z[j + 1, top], Z[j + 2, top], Z[j + 3, top] = a, c, e, g
             Z[j, low], Z[j + 1, low], Z[j + 2, low], Z[j + 3, low] = b, d, f, h
-
-
-@shared(types.void, Int, Int, Int)
-def carry(source_at: int, target_at: int, count: int) -> None:
-    """Move sums into others, in whole vectors. Long sums are added in two stages, which rounds them less."""
-    source, target = tile_at(source_at, 0), tile_at(target_at, 0)
-    for i in range(0, count, LANES):
-        source[0, i], target[0, i] = 0.0, target[0, i] + source[0, i]

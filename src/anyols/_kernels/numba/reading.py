@@ -16,43 +16,38 @@ from anyols._kernels.numba.memory import corner, floats, integers, prefetch, ski
 TILE_ROWS = 128
 TILE_STEP = TILE_ROWS + 8  # columns a power of two apart would compete for a few places in the cache
 WEIGHTS = -4
-"""A tile's columns are [1, X, y] from zero on. Before them are three to spare, and before those the weights."""
+"""A tile's columns are [1, X, y] from zero on. Before them are three to spare, and then the weights."""
 
-TASK = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            # The problems and rows to go over
-            "first_problem",
-            "end_problem",
-            "first_row",
-            "end_row",
-            "width",  # 1 + p + k
-            # Where they are. The panels are those of X and y, then of any weights, then of any effects.
-            "panels",
-            "data_panels",
-            "weighted",
-            "effect_panels",
-            "index",  # zero, or the address of a list of where each problem's index starts
-            "origin",  # zero, or the shift that comes before the effects
-            "frequency",
-            "drop_missing",
-            "parameters",  # of the pass, for the first problem
-            "parameter_bytes",  # from one problem's to the next
-            # Working memory
-            "tile",
-            "second_tile",
-            "zeros",
-            "numbers",
-            "levels",
-            "listing",  # whether to list the next rows, for the kernel to fetch while it works
-            "lines",  # the addresses of the next rows
-            "line_count",
-            "all_ones",  # whether that is so of the tile's weights
-        )
-    ],
-    align=True,
+TASK_FIELDS = (
+    # The problems and rows to go over
+    "first_problem",
+    "end_problem",
+    "first_row",
+    "end_row",
+    "width",  # 1 + p + k
+    # Where they are. The panels are those of X and y, then of any weights, then of any effects.
+    "panels",
+    "data_panels",
+    "weighted",
+    "effect_panels",
+    "index",  # zero, or the address of a list of where each problem's index starts
+    "origin",  # zero, or the shift that comes before the effects
+    "frequency",
+    "drop_missing",
+    "parameters",  # of the pass, for the first problem
+    "parameter_bytes",  # from one problem's to the next
+    # Working memory
+    "tile",
+    "second_tile",
+    "zeros",
+    "numbers",
+    "levels",
+    "listing",  # whether to list the next rows, for the kernel to fetch while it works
+    "lines",  # the addresses of the next rows
+    "line_count",
+    "all_ones",  # whether that is so of the tile's weights
 )
+TASK = np.dtype([(name, np.int64) for name in TASK_FIELDS], align=True)
 Task = numba.from_dtype(TASK)
 _PANEL_BYTES, _LINE_BYTES = PANEL.itemsize, 64
 

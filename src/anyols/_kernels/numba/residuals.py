@@ -1,18 +1,59 @@
-"""The kernel of `Residuals` and `Fitted`."""
+"""The kernels of `Fitted`."""
 
+import itertools
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from anyols._array import Array, Backend, Shift, spans
+from anyols._kernels import (
+    Fitted,
+    View,
+)
+from anyols._kernels.numba.buffers import address
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import LANES, Int
 from anyols._kernels.numba.lanes import fma, total
+from anyols._kernels.numba.loading import AHEAD_BYTES
 from anyols._kernels.numba.memory import corner, floats, load_some, prefetch, skip, store_some, tile_at
+from anyols._kernels.numba.parts import rows_of_task
+from anyols._kernels.numba.reader import Reader
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, Task, fetch_share, read
 
-_AHEAD_BYTES = 4096
+_FEW_COLUMNS = 4  # a row of so few would leave most lanes empty
+
+
+def fitted(ops: Backend, job: Fitted, view: View) -> Array:
+    X, y, (*batch, k, q) = view.X, view.y, job.beta.shape
+    floats_as_stored = all(isinstance(a, np.ndarray) and a.dtype == float and a.flags.aligned for a in (X, y))
+    single = not (batch or view.batch or view.effects) and k == 1 and view.index is None
+    if floats_as_stored and single and X.strides[1] == 8 and X.shape[1] > _FEW_COLUMNS:
+        return _of_wide_rows(ops, job, X, y)
+    reader = Reader(ops, replace(view, weights=None, drop_missing=False), tuple(batch), busy=False)
+    reader.set_shift(Shift(job.x_shift[..., 0, :], job.y_shift), (job.beta, 2))
+    out = np.empty((*reader.batch, k, reader.length))
+    arguments, parts = (q, k, job.residuals, reader.length, address(out)), itertools.chain(*reader.parts())
+    ops.blocks.together(lambda part: reader.run(_by_tiles, part, *arguments), list(parts))
+    return out
+
+
+def _of_wide_rows(ops: Backend, job: Fitted, X: np.ndarray, y: np.ndarray) -> Array:
+    n, p = X.shape
+    model, out = np.zeros((3, p + LANES)), np.empty((1, n))
+    model[0, :p], model[1, :p] = job.x_shift[0], job.beta[0, -p:]
+    model[2, :2] = job.beta[0, 0] if job.intercept else 0, job.y_shift[0]
+    rows = p, address(X), X.strides[0] // 8, address(y) * job.residuals, y.strides[0] // 8
+    arguments, parts = (
+        (*rows, address(model), p + LANES, address(out)),
+        spans(n, rows_of_task(n, 8 * (p + 2))),
+    )
+    ops.blocks.together(lambda span: _by_rows(span[0], sum(span), *arguments), list(parts))
+    return out
 
 
 @kernel(Task, Int, Int, Int, Int, Int)
-def fitted(task: Any, q: int, k: int, outcomes: int, length: int, results: int) -> None:
+def _by_tiles(task: Any, q: int, k: int, outcomes: int, length: int, results: int) -> None:
     """`(problems, k, length)` fitted values; or residuals, if the rows have `outcomes`.
 
     The parameters are the shift of [1, X, y], and β.
@@ -35,7 +76,7 @@ def fitted(task: Any, q: int, k: int, outcomes: int, length: int, results: int) 
 
 
 @kernel(*[Int] * 10)
-def fitted_by_row(
+def _by_rows(
     first: int,
     end: int,
     p: int,
@@ -56,7 +97,7 @@ def fitted_by_row(
     for r in range(first, end):
         sums, j = 0.0, 0
         while j < p:
-            prefetch(x_at + 8 * (r * x_step + j) + _AHEAD_BYTES)
+            prefetch(x_at + 8 * (r * x_step + j) + AHEAD_BYTES)
             sums, j = fma(load_some(X, r, j, p - j) - parameters[0, j], parameters[1, j], sums), j + LANES
         value = total(sums) + intercept
         out[r] = (floats(y_at)[r * y_step] - y_shift) - value if y_at else value + y_shift

@@ -2,25 +2,47 @@
 
 from typing import Any
 
+from anyols._array import Array, Backend
+from anyols._kernels import AdjustedScoreGram, ScoreGram, View
+from anyols._kernels.leverage import AdjustedSums
+from anyols._kernels.numba.buffers import batch_first
 from anyols._kernels.numba.compiler import helper, kernel
-from anyols._kernels.numba.instructions import LANES, Int, least, most
+from anyols._kernels.numba.instructions import LANES, Int
 from anyols._kernels.numba.lanes import any_lane, fma, sqrt, where
 from anyols._kernels.numba.mapping import apply_map
-from anyols._kernels.numba.memory import clear, corner, floats, integers, tile_at
-from anyols._kernels.numba.products import STAGE_ROWS, add_gram, carry
+from anyols._kernels.numba.memory import corner, floats, integers, tile_at
+from anyols._kernels.numba.products import add_gram
+from anyols._kernels.numba.reader import Reader
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
+from anyols._kernels.numba.sums import STAGE_ROWS, carry, room_for, sums_at, write_out
 
 _ALONE = -1  # a spare column, for the weights of rows whose leverage is one
 
 
+def score_gram(ops: Backend, job: ScoreGram, view: View) -> Array:
+    reader = Reader(ops, view)
+    return _sum(reader, reader.set_map(job.map), job.repeats, power=0).meat
+
+
+def adjusted_score_gram(ops: Backend, job: AdjustedScoreGram, view: View) -> AdjustedSums:
+    reader = Reader(ops, view)
+    return _sum(reader, reader.set_map(job.map, (job.tolerance, 1)), view.frequency, job.power)
+
+
+def _sum(reader: Reader, q: int, repeats: bool, power: int) -> AdjustedSums:
+    k = reader.k
+    sums = reader.sums(_score_gram, q, k, repeats, power, scratch=room_for(k + 1, q), results=(k + 1) * q * q)
+    matrices = batch_first(sums, k + 1, q, q)
+    return AdjustedSums(matrices[..., :k, :, :], matrices[..., k:, :, :])
+
+
 @kernel(Task, Int, Int, Int, Int, Int, Int)
-def score_gram(task: Any, q: int, k: int, repeats: int, power: int, scratch: int, results: int) -> None:
+def _score_gram(task: Any, q: int, k: int, repeats: int, power: int, scratch: int, results: int) -> None:
     """The results are a q × q matrix for each outcome, and one more for the rows of leverage one."""
-    Z, scores, size = tile_at(task.tile, TILE_STEP), tile_at(task.second_tile, TILE_STEP), (q + 6) * (q + 6)
+    Z, scores = tile_at(task.tile, TILE_STEP), tile_at(task.second_tile, TILE_STEP)
     design, out = corner(Z, task.width - q - k, 0), tile_at(results, task.end_problem - task.first_problem)
     for problem in range(task.first_problem, task.end_problem):
         parameters = floats(task.parameters + problem * task.parameter_bytes)
-        clear(floats(scratch), (k + 1) * size)
         for start in range(task.first_row, task.end_row, TILE_ROWS):
             rows, alone = read(task, problem, start, task.end_row, parameters), False
             apply_map(task, rows, q, k, parameters, 1)
@@ -35,16 +57,11 @@ def score_gram(task: Any, q: int, k: int, repeats: int, power: int, scratch: int
                         factor = design[q + outcome, r] * (sqrt(weights) if repeats else weights)
                     for j in range(q):
                         scores[j, r] = design[j, r] * factor
-                G = tile_at(scratch + 8 * (outcome * size + 3), q + 6)
-                add_gram(G, scores, rows, 0, q, q, integers(task.lines), task.line_count)
+                lines = integers(task.lines)
+                add_gram(sums_at(scratch, q, outcome), scores, rows, 0, q, q, lines, task.line_count)
             if (start - task.first_row) % STAGE_ROWS == STAGE_ROWS - TILE_ROWS:
-                carry(scratch, scratch + 8 * (k + 1) * size, (k + 1) * size - LANES)
-        if task.end_row - task.first_row > STAGE_ROWS - TILE_ROWS:
-            carry(scratch + 8 * (k + 1) * size, scratch, (k + 1) * size - LANES)
-        for row in range((k + 1) * q):
-            G, i = tile_at(scratch + 8 * (row // q * size + 3), q + 6), row % q
-            for j in range(q):
-                out[row * q + j][problem - task.first_problem] = G[most(i, j)][least(i, j)]
+                carry(scratch, k + 1, q, 0)
+        write_out(scratch, k + 1, q, corner(out, 0, problem - task.first_problem))
 
 
 @helper

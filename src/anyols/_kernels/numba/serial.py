@@ -4,30 +4,53 @@ from typing import Any
 
 from numba import int64
 
+from anyols._array import Array, Backend
+from anyols._kernels import BartlettSum, View
+from anyols._kernels.numba.buffers import batch_first
 from anyols._kernels.numba.compiler import helper, kernel
 from anyols._kernels.numba.instructions import LANES, Int, least, most
 from anyols._kernels.numba.lanes import sqrt, sums_upward
 from anyols._kernels.numba.mapping import apply_map
-from anyols._kernels.numba.memory import clear, corner, floats, gathered, integers, tile_at
-from anyols._kernels.numba.products import add_gram, carry
+from anyols._kernels.numba.memory import corner, floats, gathered, integers, tile_at
+from anyols._kernels.numba.products import add_gram
+from anyols._kernels.numba.reader import Reader
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, fetch_share, read
+from anyols._kernels.numba.sums import carry, room_for, sums_at, write_out
+
+_CACHED_VALUES = 2**15  # running sums that stay in a core's own cache
+
+
+def bartlett_sum(ops: Backend, job: BartlettSum, view: View) -> Array:
+    reader, halo = Reader(ops, view), job.halo
+    q, k, gaps = (
+        reader.set_map(job.map, (job.span, 1)),
+        reader.k,
+        reader.integers(job.gaps[..., view.start :]),
+    )
+    piece = min(reader.length - 2 * halo, max(_CACHED_VALUES // (k * q), 4 * halo))
+    scratch = room_for(k, q) + (1 + k * q) * (piece + 2 * halo + 2 * LANES)
+    parts = reader.parts(halo, least_rows=4 * halo)
+    sums = reader.sums(
+        _bartlett_sum, q, k, gaps, halo, piece, scratch=scratch, results=k * q * q, parts=parts
+    )
+    return batch_first(sums, k, q, q) / job.span[..., None, None]
 
 
 @kernel(Task, Int, Int, Int, Int, Int, Int, Int)
-def bartlett_sum(
+def _bartlett_sum(
     task: Any, q: int, k: int, gap_starts: int, halo: int, piece: int, scratch: int, results: int
 ) -> None:
     """The task's rows are those inside the halo. They are taken a `piece` at a time, with their own halo.
 
-    `scratch` has room for k sums twice, then a clock and k·q running sums, each of `piece + 2·halo + 2·LANES`.
+    After its k sums, `scratch` has room for a clock and k·q running sums, each of `piece + 2·halo + 2·LANES`.
     """
-    Z, size, step = tile_at(task.tile, TILE_STEP), (q + 6) * (q + 6), piece + 2 * halo + 2 * LANES
+    Z, step = tile_at(task.tile, TILE_STEP), piece + 2 * halo + 2 * LANES
     design, out = corner(Z, task.width - q - k, 0), tile_at(results, task.end_problem - task.first_problem)
-    clock, running = integers(scratch + 16 * k * size), tile_at(scratch + 8 * (2 * k * size + step), step)
+    after_sums = scratch + 16 * k * (q + 6) * (q + 6)
+    clock, running = integers(after_sums), tile_at(after_sums + 8 * step, step)
     for problem in range(task.first_problem, task.end_problem):
         parameters = floats(task.parameters + problem * task.parameter_bytes)
         gaps, span = integers(integers(gap_starts)[problem]), int64(parameters[task.width + k + (k + q) * q])
-        clear(floats(scratch), k * size)
         for first in range(task.first_row, task.end_row, piece):
             length, now = least(piece, task.end_row - first) + 2 * halo, 0
             for i in range(length):
@@ -43,12 +66,8 @@ def bartlett_sum(
                         for j in range(q):
                             sums[j, 1] = sums_upward(design[j, r] * factor)[0] + sums[j][0]
             _add_windows(task, running, clock, length, halo, span, q, k, scratch)
-            carry(scratch, scratch + 8 * k * size, k * size - LANES)
-        carry(scratch + 8 * k * size, scratch, k * size - LANES)
-        for row in range(k * q):
-            G, i = tile_at(scratch + 8 * (row // q * size + 3), q + 6), row % q
-            for j in range(q):
-                out[row * q + j][problem - task.first_problem] = G[most(i, j)][least(i, j)] / span
+            carry(scratch, k, q, 0)
+        write_out(scratch, k, q, corner(out, 0, problem - task.first_problem))
 
 
 @helper
@@ -79,6 +98,5 @@ def _add_windows(
                     for j in range(q):
                         sums = running[outcome * q + j]
                         totals[j, r] = (gathered(sums, ends, r) - gathered(sums, starts, r)) * root
-                G = tile_at(scratch + 8 * (outcome * (q + 6) * (q + 6) + 3), q + 6)
-                add_gram(G, totals, count, 0, q, q, integers(task.lines), 0)
+                add_gram(sums_at(scratch, q, outcome), totals, count, 0, q, q, integers(task.lines), 0)
             count = 0

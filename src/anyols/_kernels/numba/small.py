@@ -61,9 +61,9 @@ def _fetch_ahead(entries: Any, count: int) -> None:
 
 @kernel(*[Int] * 8)
 def solve(first: int, end: int, count: int, scratch: int, results: int, q: int, k: int, inputs: int) -> None:
-    """`Linalg.solve`, or `Linalg.factor` if there are no outcomes. There is no shift if its address is zero.
+    """`Linalg.solve`, or `Linalg.factor` if there are no outcomes. A shift at address zero is none.
 
-    The results are R⁻¹, the condition and the unit errors; then β, coef, rss and `cancelled` for each outcome.
+    The results are R⁻¹, the condition, the unit errors, and each outcome's β, coef, rss and `cancelled`.
     """
     U = tile_at(scratch, LANES)
     qty, shifted = corner(U, q * q + 1, 0), integers(inputs)[6] != 0

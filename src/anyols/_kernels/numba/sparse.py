@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anyols._kernels.numba.buffers import address, aligned
 from anyols._kernels.numba.compiler import helper, kernel
 from anyols._kernels.numba.instructions import LANES, Int, least, most
 from anyols._kernels.numba.labels import by_label
 from anyols._kernels.numba.lanes import fma
 from anyols._kernels.numba.memory import floats, integers, load_some, store_some, tile_at
-from anyols._kernels.numba.tasks import address, aligned
 
 
 class Compressed(NamedTuple):
@@ -31,13 +31,11 @@ def compressed(
     given = np.require(columns, np.int64, "C"), np.require(values, float, "C")
     matrix, places = Compressed(np.empty(len(rows)), order, starts), np.full(shape[1], -1)
     _merge(*matrix.addresses, shape[0], *map(address, given), address(places))
-    return Compressed(
-        *(
-            part[: starts[-1]].copy() if 2 * starts[-1] < len(part) else part[: starts[-1]]
-            for part in matrix[:2]
-        ),
-        starts,
-    )
+    return Compressed(_first(matrix.values, starts[-1]), _first(matrix.columns, starts[-1]), starts)
+
+
+def _first(values: np.ndarray, count: int) -> np.ndarray:
+    return values[:count].copy() if 2 * count < len(values) else values[:count]  # a copy frees the rest
 
 
 @kernel(*[Int] * 7)

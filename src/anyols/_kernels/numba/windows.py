@@ -7,13 +7,48 @@ A last vector runs on into the next problem's windows, which are stored afterwar
 import math
 from typing import Any
 
+import numpy as np
+
+from anyols._array import Array, Backend, Shift
+from anyols._kernels import Counts, View, WindowGram, WindowScoreGram
+from anyols._kernels.numba.buffers import address, aligned, batch_first
 from anyols._kernels.numba.compiler import helper, kernel
+from anyols._kernels.numba.cross_products import as_cross_products
 from anyols._kernels.numba.instructions import LANES, Int
 from anyols._kernels.numba.lanes import absolute, fma, sums_downward, sums_upward, total, where
 from anyols._kernels.numba.memory import clear, corner, floats, tile_at
+from anyols._kernels.numba.parts import Part
+from anyols._kernels.numba.reader import Reader
 from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
+from anyols._kernels.windows import WindowSums
 
 _COUNT, _LOG = -1, -2  # spare columns
+
+
+def window_gram(ops: Backend, job: WindowGram, view: View) -> WindowSums:
+    reader = Reader(ops, view)
+    p, q, k = reader.p, 1 + reader.p, reader.k
+    entries = (q + k) * q + k
+    sums = _sum(reader, _window_gram, q, job.length, scratch=entries + 2 + q + k, results=entries + 2 + p + k)
+    (nobs, log_weight), shift = sums[entries : entries + 2], sums[entries + 2 :].T
+    counts = Counts(nobs.astype(np.int64), log_weight)
+    return WindowSums(Shift(shift[:, :p], shift[:, p:]), as_cross_products(sums, q, k), counts)
+
+
+def window_score_gram(ops: Backend, job: WindowScoreGram, view: View) -> tuple[Array, Array]:
+    reader, q, v = Reader(ops, view), len(job.v) - 1, np.ascontiguousarray(job.v, float)
+    reader.set_shift(job.shift)
+    arguments, pairs = (q, job.outcome, address(v), v.shape[1], job.length), math.comb(q + 2, 2) + LANES
+    sums = _sum(reader, _window_score_gram, *arguments, scratch=(pairs + 2) * pairs, results=q * q + q)
+    return batch_first(sums[: q * q], q, q), sums[q * q :].T
+
+
+def _sum(reader: Reader, kernel: Any, *arguments: int, scratch: int, results: int) -> Array:
+    """The last of the `arguments` is the length of a stretch."""
+    windows, whole = reader.problems * arguments[-1], Part((0, reader.problems), (0, reader.length))
+    memory, out = aligned(scratch), np.empty((results, windows + LANES))
+    reader.run(kernel, whole, *arguments, windows + LANES, address(memory), address(out))
+    return out[:, :windows]
 
 
 @helper
@@ -35,7 +70,7 @@ def _turns(task: Any, length: int) -> int:
 
 
 @kernel(Task, Int, Int, Int, Int, Int)
-def window_gram(task: Any, q: int, length: int, step: int, scratch: int, results: int) -> None:
+def _window_gram(task: Any, q: int, length: int, step: int, scratch: int, results: int) -> None:
     """The results are xx, yx and yy, the count, the log weight, and the shift of X and y."""
     Z, width, shift = tile_at(task.tile, TILE_STEP), task.width, floats(scratch)
     carried, counts = floats(scratch + 8 * width), width * q + width - q
@@ -54,7 +89,7 @@ def window_gram(task: Any, q: int, length: int, step: int, scratch: int, results
                     out[counts + 1 + c, r] = shift[c]
             for r in range(rows if task.weighted and not task.frequency else 0):
                 Z[_LOG][r] = math.log(Z[WEIGHTS][r]) if Z[WEIGHTS][r] else 0.0
-            for entry in range(counts + 2):
+            for entry in range(counts + 2):  # each is the product of columns i and j, `times` a third
                 i, j, times, mirror = entry // q, entry % q, WEIGHTS, entry
                 if entry >= counts:
                     i, j, times = _COUNT - (entry - counts), 0, 0
@@ -99,7 +134,7 @@ def _find_shift(task: Any, problem: int, length: int, shift: Any) -> None:
 
 
 @kernel(Task, Int, Int, Int, Int, Int, Int, Int, Int)
-def window_score_gram(
+def _window_score_gram(
     task: Any,
     q: int,
     outcome: int,

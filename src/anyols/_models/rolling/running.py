@@ -24,7 +24,7 @@ def meat_pays(series: DenseRows, window: int) -> bool:
 def fit_all(
     series: DenseRows, codes: Codes, window: int, least: int, settings: Settings, covariance: Covariance
 ) -> tuple[Estimates, Array]:
-    """For each row: its window's estimates, and whether they need a refit. Errors are classical, HC0 or HC1."""
+    """Each row's window, with classical, HC0 or HC1 errors, and whether it needs a refit."""
     ops, xp, n = series.ops, series.ops.xp, series.length
     values = 4 * (1 + series.X.shape[-1] + series.y.shape[-1]) ** 2  # a few Gram matrices for each row
     layout = partition(ops, codes.ids, codes.count, values, 0)
@@ -64,7 +64,7 @@ def _solve_stretches(
     series: DenseRows, index: Array, *, length: int, least: int, settings: Settings, robust: bool
 ) -> tuple[Solution, Array | None, Array]:
     ops, xp, rows = series.ops, series.ops.xp, IndexedRows(series, index)
-    shift, gram, counts = rows.at_once(WindowGram(length))
+    shift, gram, counts = rows.in_one_block(WindowGram(length))
     limit = tolerances(ops, series.dtype).most_condition
     first = solve_gram(ops, shift, gram, counts, settings=settings, most_condition=limit)
     solution, needs_refit = first.solution, first.inaccurate
@@ -100,7 +100,7 @@ def _meat(rows: Rows, length: int, shift: Shift, solution: Solution, outcome: in
     sigma = solution.residual_norm[:, outcome] / xp.sqrt(df)
     v = xp.concat([-beta.mT, xp.ones_like(sigma)[None, :]], axis=0) / sigma
     anchors = map_leaves(lambda points: points[::length, :], shift)
-    middle, sizes = rows.at_once(WindowScoreGram(anchors, v, outcome, length))
+    middle, sizes = rows.in_one_block(WindowScoreGram(anchors, v, outcome, length))
     meat, tol = product(product(r_inverse.mT, middle), r_inverse), tolerances(ops, rows.dtype)
     error = tol.eps * product(xp.sqrt(sizes)[:, None, :], xp.abs(r_inverse))[:, 0, :] ** 2
     # The bound takes every rounding at its worst, so it may be two digits over the target.
