@@ -65,10 +65,6 @@ class Columns(Part):
         """Sums along a long last axis."""
         return self.xp.sum(a, axis=-1)
 
-    def running_sum(self, a: Array) -> Array:
-        """Cumulative sums along a long last axis. NaN or infinity may spoil a few sums before it."""
-        return self.xp.cumulative_sum(a, axis=-1)
-
     def squares(self, a: Array) -> Array:
         """Sums of squares along a long last axis."""
         return self.total(a * a)

@@ -129,7 +129,8 @@ def _products(ops: Backend, columns: Array, weights: Array) -> Array:
 
 def _running_sums(ops: Backend, halves: list[Array]) -> list[Array]:
     """Each half's part of every window, `(c, windows)`, from its values `(c, stretches, length)`."""
-    xp, (later, *earlier) = ops.xp, map(ops.columns.running_sum, halves)
+    xp = ops.xp
+    later, *earlier = (xp.cumulative_sum(values, axis=-1) for values in halves)
     return [
         xp.reshape(sums, (sums.shape[0], -1)) for sums in (later, *(xp.flip(s, axis=-1) for s in earlier))
     ]

@@ -10,7 +10,6 @@ FEW_ELEMENTS = 2**15  # they fit in a core's own cache, where layout hardly matt
 _FEW_COLUMNS = 5  # a loop along so short a row is all overhead
 _LONG_LOOP = 8192  # below this, NumPy copies a broadcast operand through a buffer
 _MARGIN = 64  # values: several cache lines
-_RUN = 16  # the length of the short runs of `running_sum`
 
 
 class NumPyColumns(Columns):
@@ -20,19 +19,6 @@ class NumPyColumns(Columns):
         nan, infinite = np.zeros((2, *block.shape[:-1]), bool)
         nan[suspect], infinite[suspect] = super().row_flaws(block[suspect])
         return nan, infinite
-
-    def running_sum(self, a: Array) -> Array:
-        # cumsum waits for each addition and holds the interpreter lock. Short runs are a matrix product.
-        *lead, length = a.shape
-        runs = -(-length // _RUN)
-        if a.size < FEW_ELEMENTS or runs < 2:
-            return np.cumsum(a, axis=-1)
-        padded = np.empty((*lead, runs * _RUN), a.dtype)
-        padded[..., :length], padded[..., length:] = a, 0
-        flat = padded.reshape(-1, _RUN)
-        totals = np.dot(flat, np.ones(_RUN, a.dtype)).reshape(*lead, runs)
-        padded[..., _RUN::_RUN] += np.cumsum(totals[..., :-1], axis=-1)
-        return np.dot(flat, np.tri(_RUN, dtype=a.dtype).T).reshape(padded.shape)[..., :length]
 
     def column_dot(self, a: Array, b: Array) -> Array:
         return np.einsum("...ij,...ij->...j", a, b)

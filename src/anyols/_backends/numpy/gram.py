@@ -12,7 +12,6 @@ from anyols._kernels import Block, Gram
 FEW_OUTCOMES = 8
 """With more, the products between outcomes, which are not wanted, would cost too much."""
 _CACHED_ELEMENTS = 2**17  # a megabyte of float64
-_LONG_RESULT = 32  # from here matmul releases the interpreter lock, and can write in place
 
 
 def gram_of_block(ops: Backend, job: Gram, block: Block) -> CrossProducts:
@@ -33,10 +32,7 @@ def gram_of_block(ops: Backend, job: Gram, block: Block) -> CrossProducts:
         x *= root
         outcomes *= root
     xx, yx = np.empty((p + 1, p + 1), x.dtype), np.empty((k, p + 1), x.dtype)
-    if p > _LONG_RESULT:
-        np.matmul(x, x.T, out=xx[1:, 1:])
-    else:
-        xx[1:, 1:] = ops.columns.cross(x, x)
+    xx[1:, 1:] = ops.columns.cross(x, x)
     xx[0, 0] = rows if weights is None else weights.sum()
     xx[0, 1:] = xx[1:, 0] = ops.columns.cross(root[None], x)[0]
     yx[:, 0] = np.dot(outcomes, root)

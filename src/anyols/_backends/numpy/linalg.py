@@ -121,4 +121,4 @@ def _invert_triangle(upper: Array) -> Array:
     for j in range(len(stacked)):
         columns[j, j] = scale = 1 / stacked[j, j]
         np.einsum("lib,lb->ib", columns[:j, :j], stacked[:j, j] * -scale, out=columns[j, :j])
-    return _batch_first(columns, upper)
+    return columns.T.reshape(upper.shape)

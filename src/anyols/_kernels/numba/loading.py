@@ -52,7 +52,8 @@ def _load(
     panel: Any, start: int, first: int, run: int, numbers: Any, rows: int, shift: Any, Z: Any, like: Any
 ) -> None:
     """Load a `run` of whole vectors of rows from the `first`, then the rest by their `numbers`."""
-    size, step, columns, ahead, done = panel.item_bytes, panel.row_bytes, panel.columns, panel.ahead, 0
+    size, step, columns, done = panel.item_bytes, panel.row_bytes, panel.columns, 0
+    ahead = panel.ahead if run else 0  # what lies beyond scattered rows is not wanted
     if step == size:
         for c in range(columns):
             top, offset = start + first * size + c * panel.column_bytes, shift[c]
@@ -62,7 +63,7 @@ def _load(
         done = run
     adjacent, top = columns if panel.column_bytes == size else 0, start + first * step
     fours, twos = adjacent & -4, adjacent & -2
-    pace = 8 * step // most(fours, 1)
+    pace = 8 * step // most(fours, 1) if run else 0
     for r in range(done, rows if fours else 0, LANES):
         at = spaced(top + r * step, step) if r < run else listed(start, step, numbers, r)
         line = at[0] + ahead

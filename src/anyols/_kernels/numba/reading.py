@@ -158,15 +158,15 @@ def _list_lines(task: Any, problem: int, start: int, rows: int) -> None:
         top, step, size = integers(panel.starts)[problem], panel.row_bytes, panel.item_bytes
         width = panel.columns * size if panel.column_bytes == size else size
         by_row = scattered or not 0 < step <= width + _LINE_BYTES
+        extent = width if by_row else rows * step
         for piece in range(rows if by_row else panel.columns if panel.column_bytes > step else 1):
             if by_row:
                 address = top + step * (index[piece] if scattered else first + piece)
             else:
                 address = top + step * first + piece * panel.column_bytes
-            end = address + (width if by_row else rows * step)
-            address &= -_LINE_BYTES
-            while address < end:
-                lines[count], count, address = address, count + 1, address + _LINE_BYTES
+            # As many for each piece, wherever it starts, so that the processor predicts the loop.
+            for offset in range(0, extent + _LINE_BYTES - size, _LINE_BYTES):
+                lines[count], count = address + least(offset, extent - size), count + 1
     task.line_count = count
 
 
