@@ -10,6 +10,8 @@ from anyols._rows.dense import DenseRows
 
 T = TypeVar("T")
 
+_KERNEL_BYTES = 2**27  # kernels want parts as large as those of a batch of this size
+
 
 def in_parts(work: Callable[[DenseRows], T], rows: DenseRows, budget: int = 0) -> T:
     """`work(rows)`, in parts that bound memory and keep a hard problem's extra passes to its neighbours."""
@@ -19,7 +21,7 @@ def in_parts(work: Callable[[DenseRows], T], rows: DenseRows, budget: int = 0) -
     # A solve goes through a copy of the rows, unless kernels read them in place, and a few q × q matrices.
     copied = n if rows.kernel_bytes(ProjectedGram) is None else 0
     total = 8 * math.prod(rows.batch) * (copied + 4 * p + 4) * (p + k + 2)
-    budget = budget or blocks.batch_bytes(total, rows.X)
+    budget = budget or blocks.batch_bytes(total if copied else max(total, _KERNEL_BYTES), rows.X)
     axis, slices = spans_of(rows.batch, total, budget)
     if len(slices) == 1:
         return work(rows)

@@ -16,7 +16,9 @@ _LEAST_VALUES = 500_000  # fewer take about a millisecond without kernels
 _LEAST_ENTRIES = 2**17  # the same, for a batch of small matrices
 _FEWEST_PROBLEMS = 8  # to fill the widest vector
 _LEAST_LABELS = 100_000
-_MOST_COLUMNS = 256  # a wider tile would leave the cache, and BLAS is then as fast
+_MOST_COLUMNS = 1024  # a wider tile would leave the cache, and BLAS is then as fast
+_WIDE, _TALL = 512, 32  # with more columns than the first, kernels need so many rows for each
+_LARGEST_MATRIX = 100
 _READABLE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 
 
@@ -36,7 +38,7 @@ def kernels(module: str) -> Any:
 def linalg_kernels(matrices: Array) -> Any:
     """Those for a batch of small `matrices`, if it is large enough."""
     problems, q = math.prod(matrices.shape[:-2]), max(matrices.shape[-2:])
-    suits = problems >= _FEWEST_PROBLEMS and problems * q * (q + 8) >= _LEAST_ENTRIES and q <= _MOST_COLUMNS
+    suits = problems >= _FEWEST_PROBLEMS and problems * q * (q + 8) >= _LEAST_ENTRIES and q <= _LARGEST_MATRIX
     return kernels("linalg") if suits and matrices.dtype == np.float64 and matrices.size else None
 
 
@@ -52,8 +54,10 @@ def pass_kernel(ops: Backend, kind: type, X: Array, y: Array, dtype: Any) -> Ker
     if problems * (n + 32) * (p + k + 4) < _LEAST_VALUES or not (_is_readable(X) and _is_readable(y)):
         return None
     in_tile = p if kind is Gram else k if kind is ColumnProducts else p + k
+    if in_tile > min(_MOST_COLUMNS, max(_WIDE, n // _TALL)):
+        return None
     # These two choose a shift, which the working type has to hold exactly.
-    if in_tile > _MOST_COLUMNS or (kind in (CentredGram, WindowGram) and dtype != np.float64):
+    if kind in (CentredGram, WindowGram) and dtype != np.float64:
         return None
     if (passes := kernels("passes")) is None or kind not in passes.PASSES:
         return None

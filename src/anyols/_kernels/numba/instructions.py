@@ -71,6 +71,7 @@ def instruction(result: Any, *parameters: Any, operator: Any = None) -> Callable
 def _keep_small(function: Any) -> None:
     """Kernels are vectorised by hand. LLVM's unrolled and inlined copies would only take time to compile."""
     function.attributes.add("optsize")
+    function.attributes.add("noimplicitfloat")
     if "alwaysinline" not in function.attributes:
         function.attributes.add("noinline")
 

@@ -1,7 +1,6 @@
 """Cut the rows of a batch into tasks for threads. Where rows are cut depends on shapes alone."""
 
 import math
-import sys
 from typing import NamedTuple
 
 from anyols._array import spans
@@ -29,17 +28,12 @@ def rows_of_task(rows: int, row_bytes: int) -> int:
 
 
 def cut(
-    problems: int,
-    length: int,
-    row_bytes: int,
-    threaded: bool,
-    least_rows: int = _LEAST_ROWS,
-    most_rows: int = sys.maxsize,
+    problems: int, length: int, row_bytes: int, threaded: bool, least_rows: int, most_rows: int
 ) -> list[list[Part]]:
     """For each of some groups of the problems, spans of their rows."""
     whole = problems * (length + 4 * LANES)  # a problem costs as much as a few vectors of rows
     share = rows_of_task(whole, row_bytes)
-    rows = max(least_rows, min(share, most_rows))
+    rows = max(_LEAST_ROWS, least_rows, min(share, most_rows))
     # How the problems are grouped changes no sum, so a lone thread takes as many as it may.
     together = math.ceil(problems * (share if threaded else _MOST_BYTES / row_bytes) / whole)
     return [[Part(some, span) for span in spans(length, rows)] for some in spans(problems, together)]

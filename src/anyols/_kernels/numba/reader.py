@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -85,9 +86,12 @@ class Reader:
         """The address of a list of where each problem's vector of integers starts."""
         return self._starts(np.require(vectors, np.int64, "C")[..., None])
 
-    def parts(self, halo: int = 0, **limits: int) -> list[list[Part]]:
+    def parts(self, halo: int = 0, most_rows: int = sys.maxsize) -> list[list[Part]]:
+        length = self.length - 2 * halo
         row_bytes = self.width * (8 + self.p // 8)  # wide rows take longer to multiply than to read
-        return cut(self.problems, self.length - 2 * halo, row_bytes, self.blocks.threaded, **limits)
+        # A task has a halo and p × p sums of its own, which its rows have to outweigh.
+        least_rows = max(4 * halo, min(16 * self.p, (length + 1) // 2))
+        return cut(self.problems, length, row_bytes, self.blocks.threaded, least_rows, most_rows)
 
     def run(self, kernel: Callable[..., None], part: Part, *arguments: int) -> None:
         tile, lines = (self.width + 8) * TILE_STEP, (self.width + 2) * (TILE_ROWS + 2) * 2

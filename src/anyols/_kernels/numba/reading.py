@@ -157,16 +157,18 @@ def _list_lines(task: Any, problem: int, start: int, rows: int) -> None:
         panel = _panel_at(task.panels + number * _PANEL_BYTES)
         top, step, size = integers(panel.starts)[problem], panel.row_bytes, panel.item_bytes
         width = panel.columns * size if panel.column_bytes == size else size
-        by_row = scattered or not 0 < step <= width + _LINE_BYTES
-        extent = width if by_row else rows * step
-        for piece in range(rows if by_row else panel.columns if panel.column_bytes > step else 1):
-            if by_row:
-                address = top + step * (index[piece] if scattered else first + piece)
-            else:
-                address = top + step * first + piece * panel.column_bytes
-            # As many for each piece, wherever it starts, so that the processor predicts the loop.
-            for offset in range(0, extent + _LINE_BYTES - size, _LINE_BYTES):
-                lines[count], count = address + least(offset, extent - size), count + 1
+        if scattered or not 0 < step <= width + _LINE_BYTES:  # row by row
+            for offset in range(0, width + _LINE_BYTES - size, _LINE_BYTES):
+                edge = top + least(offset, width - size)
+                for r in range(rows):
+                    lines[count + r] = edge + step * (index[r] if scattered else first + r)
+                count += rows
+        else:  # one run of memory, or one for each column
+            for c in range(panel.columns if panel.column_bytes > step else 1):
+                edge, run = top + step * first + c * panel.column_bytes, rows * step // _LINE_BYTES + 1
+                for i in range(run):
+                    lines[count + i] = edge + i * _LINE_BYTES
+                count += run
     task.line_count = count
 
 

@@ -29,7 +29,7 @@ def bartlett_sum(ops: Backend, job: BartlettSum, view: View) -> Array:
     )
     piece = min(reader.length - 2 * halo, max(_CACHED_VALUES // (k * q), 4 * halo))
     scratch = room_for(k, q) + (1 + k * q) * (piece + 2 * halo + 2 * LANES)
-    parts = reader.parts(halo, least_rows=4 * halo)
+    parts = reader.parts(halo)
     sums = reader.sums(
         _bartlett_sum, q, k, gaps, halo, piece, scratch=scratch, results=k * q * q, parts=parts
     )
