@@ -75,8 +75,23 @@ def absorbed(backend, n, p, count, design):
     return case
 
 
+def chain(backend, firms):
+    """Each firm is joined to the next by one worker, and the firms' labels are in no order."""
+    worker, year = np.divmod(np.arange(6 * firms), 6)
+    on_host = worker, np.random.default_rng(0).permutation(firms + 1)[worker + year // 3]
+    (X, y), effects = regression(backend, len(worker), 2), [backend.xp.asarray(ids) for ids in on_host]
+    reference = Reference(
+        "a sparse LU of the dummies' equations",
+        lambda: references.absorbed(backend.to_host(X), backend.to_host(y), on_host, direct=True),
+        1e-6,
+    )
+    return Case(lambda: fit(X, y, absorb=effects, cov=anyols.Cluster(effects[0])), reference)
+
+
 def cases(backend, scale, quick):
     rows = YEARS * max(200, round(1e5 * scale))  # whole workers, so that no row is a singleton
+    for firms in (rows // 50, rows // 5):
+        yield f"a chain of {firms:,} firms", functools.partial(chain, backend, firms)
     for n in (rows,) if quick else (rows, 10 * rows):
         for design in ("well connected", "few movers", "few movers, to nearby firms"):
             for count in (2, 3):

@@ -11,7 +11,7 @@ import numpy as np
 import anyols
 from benchmarks import textbook
 
-LIBRARIES = ("numpy", "scipy", "jax", "dask", "pandas", "polars", "scikit-learn", "statsmodels")
+LIBRARIES = ("numpy", "scipy", "numba", "jax", "dask", "pandas", "polars", "scikit-learn", "statsmodels")
 LIBRARIES += ("polars-ds", "pyfixest", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 
 

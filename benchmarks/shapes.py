@@ -11,7 +11,7 @@ from benchmarks.answers import Reference
 from benchmarks.harness import Case
 from benchmarks.solver import against_peers, classical, fit, regression
 
-SIZES = {"tiny": 200, "medium": 100_000, "large": 10_000_000}
+SIZES = {"tiny": 200, "medium": 100_000, "million": 1_000_000, "large": 10_000_000}
 
 
 def single(backend, n, p, dtype="float64", layout="C"):
@@ -98,7 +98,7 @@ def cases(backend, scale, quick):
             build, backend, n, p, *more
         )
 
-    for p in (1, 2, 3, 5, 6, 7, 15, 16, 17, 31, 33, 63, 65, 127, 142, 143, 199, 201, 500, 501, 2000):
+    for p in (1, 2, 3, 5, 6, 7, 15, 16, 17, 31, 33, 63, 65, 127, 142, 143, 199, 201, 511, 513, 2000):
         yield case(single, p)
     for size in (10**4, 10**5, 3 * 10**5, 10**6, 3 * 10**6, 10 * elements):
         yield case(single, 10, size=size)

@@ -18,7 +18,10 @@ from typing import Any
 _LONGEST_WAIT = 60  # seconds. The other thread might be waiting for the one that forks.
 
 no_fork = threading.RLock()
-"""Held for a moment, while state that the whole process shares is changed. A fork waits for it."""
+"""Held while state that the whole process shares is changed. A fork waits for it.
+
+A pool's threads take this and not `delaying_forks`, which a fork denies them while it waits for their caller.
+"""
 
 _fork_waiting = threading.Lock()
 _busy_threads: list[int] = []

@@ -5,7 +5,8 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from libraries import available, host, numba_kernels, open_library
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anyols
+from anyols._backends.numpy.threads import _map_ahead
 
 pytestmark = pytest.mark.needs("numpy-numba")
 
@@ -135,7 +137,7 @@ def test_host_arrays_of_each_library_use_the_kernels(large, name, monkeypatch):
 def test_kernels_keep_to_torchs_threads_and_leave_it_its_derivatives(large, monkeypatch):
     import torch
 
-    from anyols._kernels.numba.reader import Reader
+    from anyols._kernels.numba.launch import Reader
 
     threads, run_task, before = set(), Reader.run, torch.get_num_threads()
     monkeypatch.setattr(Reader, "run", lambda *given: threads.add(threading.get_ident()) or run_task(*given))
@@ -150,6 +152,36 @@ def test_kernels_keep_to_torchs_threads_and_leave_it_its_derivatives(large, monk
     assert_allclose(
         torch.func.grad(lambda y: anyols.ols(X.detach(), y, cov="HC1").stderr.sum())(y.detach()), found
     )
+
+
+@pytest.mark.parametrize("split", ["none", "batch", "by"])
+def test_infinities_that_spoil_the_shift_are_not_dropped_as_missing(large, split):
+    X, y, ids = large
+    X[::2, 0], X[1::2, 0], by = np.inf, -np.inf, ids % 9 if split == "by" else None
+    X, y = (X.reshape(100, -1, 6), y.reshape(100, -1)) if split == "batch" else (X, y)
+    with pytest.raises(ValueError, match="X has an infinite value"):
+        anyols.ols(X, y, by=by, missing="drop")
+
+
+def test_an_interrupt_waits_for_the_task_that_it_was_waiting_for(monkeypatch):
+    started, finished, wait = threading.Event(), [], Future.exception
+
+    def interrupted(future):
+        started.wait()
+        monkeypatch.setattr(Future, "exception", wait)
+        raise KeyboardInterrupt
+
+    def task(number):
+        if number == 0:
+            started.set()
+            time.sleep(0.2)
+        finished.append(number)
+
+    monkeypatch.setattr(Future, "exception", interrupted)
+    with ThreadPoolExecutor(2) as pool:
+        with pytest.raises(KeyboardInterrupt):
+            list(_map_ahead(pool, 2, task, range(2)))
+        assert 0 in finished
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="this system has no alarm")

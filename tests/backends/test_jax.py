@@ -135,9 +135,8 @@ def test_under_jit_cpu_arrays_beside_a_gpu_go_by_blocks(gpu_by_default, monkeypa
 
     n, p = 20_001, 32
     X, y, w, ids = rng.random((n, p)), rng.random((n, 1)), rng.random(n), rng.integers(0, 5, n)
-    mapping = LinearMap(
-        Shift(rng.random(p), rng.random(1)), *map(rng.random, ((p + 1, p + 1), (1, p + 1), 1)), True
-    )
+    shift, r_inverse = Shift(rng.random(p), rng.random(1)), np.triu(rng.random((p + 1, p + 1)))
+    mapping = LinearMap(shift, r_inverse, rng.random((1, p + 1)), rng.random(1), True)
 
     def passes(ops, X, y, w, mapping, ids):
         block = Block(X, y, w, X.dtype, labels=ids)

@@ -293,3 +293,41 @@ def test_rows_are_demeaned_by_blocks_even_where_kernels_could_take_them_all(lib,
     assert (
         sizes or backend_of(lib(y)).kernel(Gram, lib(X[:, None]), lib(y[:, None]), lib(y).dtype).reads_views
     )
+
+
+@pytest.mark.parametrize("kind", ["HC1", "clusters", "Newey-West", "Driscoll-Kraay"])
+def test_robust_errors_with_no_regressors(lib, rng, kind):
+    y, (a, b) = rng.normal(size=200), rng.integers(0, 9, (2, 200))
+    cov = {
+        "clusters": Cluster(b),
+        "Newey-West": anyols.NeweyWest(2),
+        "Driscoll-Kraay": anyols.DriscollKraay(b),
+    }
+    fit = anyols.ols(lib(np.empty((200, 0))), y, absorb=[a, b], cov=cov.get(kind, kind))
+    assert host(fit.stderr).shape == (0,)
+    assert_close(fit.rss, anyols.ols(dummies(a, b), y).rss)
+
+
+@pytest.mark.parametrize("shape", ["chain", "ring", "two chains", "chain with years"])
+def test_elimination_takes_a_few_steps_however_long_the_chain(rng, monkeypatch, shape):
+    monkeypatch.setattr(projection, "_DIRECT_ITERATIONS", 6)
+    monkeypatch.setattr(projection, "MOST_ITERATIONS", 0)
+    worker, year = np.divmod(np.arange(30_000), 6)
+    moves = (year > 2) & ((worker != 2000) | (shape != "two chains"))
+    firm = rng.permutation(5001)[(worker + moves) % (5000 if shape == "ring" else 5001)]
+    labels = [worker, firm, year][: 3 if "years" in shape else 2]
+    x, effects = rng.normal(size=len(worker)), sum(np.cos(ids) for ids in labels)
+    fit = anyols.ols(x + effects, 2 * x + firm / 5000 + 1e-6 * rng.normal(size=len(x)), absorb=labels)
+    assert_close(fit.coef, [2], 1e-7)
+    assert_close(fit.sigma, 1e-6, 0.03)
+
+
+@pytest.mark.parametrize("decades", [-8, 8, 12])
+def test_a_chain_whose_weights_rise_along_it(rng, decades):
+    row, X = np.arange(6000), rng.normal(size=(6000, 2))
+    worker, y, weights = row // 6, X.sum(axis=1) + rng.normal(size=6000), 10 ** (row / 6000 * decades)
+    firm = worker // 2 + row % 2
+    fit = anyols.ols(X, y, absorb=[worker, firm], weights=weights)
+    # The two workers of a pair of firms share the gap between those firms.
+    gaps = (worker[:, None] // 2 == np.arange(500)) & (row[:, None] % 2 == 1)
+    assert_close(fit.coef, anyols.ols(np.column_stack([X, gaps]), y, absorb=worker, weights=weights).coef[:2])

@@ -227,6 +227,12 @@ def test_every_type(rng, dtype):
         )
 
 
+def test_any_byte_but_zero_is_true(rng):
+    flags = (rng.integers(0, 3, (50, 7)) * 127).astype("u1").view(bool)
+    rows = DenseRows(flags[:, :5], flags[:, 5:6], flags[:, 6], FLOAT)
+    assert_as_twin(rows, Gram(Shift(np.zeros(5), np.zeros(1))))
+
+
 @pytest.mark.parametrize("dtype", ["f2", "g", ">f8"])
 def test_other_types_are_left_to_the_twin(rng, dtype):
     X, y, job = rng.random((50, 2)), rng.random((50, 1)), Counted(Gram(Shift(np.zeros(2), np.zeros(1))))

@@ -22,6 +22,7 @@ MARGIN = 100
 """What is within this factor of the `accuracy` may be error alone."""
 MOST_ITERATIONS = 10_000
 _PLAIN_ITERATIONS = 14  # before the coarse solve is built
+_DIRECT_ITERATIONS = 100  # with a direct solve: a few do, on chains of under a million levels
 _SINGLE_ITERATIONS = 100  # in float32, which has no coarse solve
 _SINGLE_RIDGE = 1e-4  # as a share of each level's weight
 _COARSE_LEVELS = 512  # of each effect, since the coarse matrix is dense
@@ -119,9 +120,12 @@ def solve_effects(
 
     def with_better_steps() -> _State:
         free, some = inverse[:, 0] > 0, next(iter(links.pairs.values()))
-        if (precondition := some.schur_inverse(links.totals, links.pairs, links.order, free)) is None:
-            precondition = _with_coarse_levels(schur, inverse)
-        return _conjugate_gradients(schur, precondition, solved.solution, solved.residual, MOST_ITERATIONS)
+        start = solved.solution, solved.residual
+        if direct := some.schur_inverse(links.totals, links.pairs, links.order, free):
+            state = _conjugate_gradients(schur, direct, *start, _DIRECT_ITERATIONS)
+            if ops.known_to_hold(xp.all(state.error <= target)):
+                return state
+        return _conjugate_gradients(schur, _with_coarse_levels(schur, inverse), *start, MOST_ITERATIONS)
 
     final = solved if single else ops.flow.when(xp.any(solved.error > target), with_better_steps, solved)
     effects = {j: final.solution[span, :] for j, span in schur.spans.items()}

@@ -42,6 +42,8 @@ class CentredGram(Pass):
     """For whole, short problems: the `means` of their leading rows, `Gram` about those, and the counts."""
 
     leading: ClassVar[int] = 128
+    most_rows: ClassVar[int] = 512
+    """With no more, the leading rows are about a spread from the mean even on a trend."""
 
     def on_block(self, ops: Backend, block: Block) -> tuple[Shift, CrossProducts, Counts]:
         head, weights = slice(min(self.leading, block.X.shape[-2])), block.weights

@@ -126,8 +126,9 @@ class ScoreSums(ScorePass, SumByLabel):
     copies = 2
 
     def values(self, ops: Backend, block: Block) -> Array:
-        scores = self.map.scores(ops, block)
-        return ops.xp.concat([scores, block.used(ops, scores[..., :1, :])], axis=-2)
+        design, residuals = self.map.apply(ops, block)
+        scores = row_scores(design, block.weighted(residuals))
+        return ops.xp.concat([scores, block.used(ops, residuals[..., None, :])], axis=-2)
 
     @property
     def shape(self) -> tuple[int, ...]:

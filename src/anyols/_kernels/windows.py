@@ -9,6 +9,7 @@ have an axis of all the windows.
 """
 
 import itertools
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,14 +32,20 @@ class WindowGram(Pass):
         xp, halves, stretches = ops.xp, _halves(ops, block, self.length), block.X.shape[0]
         anchor = _anchor(ops, halves)
         columns = [_columns(ops, half, anchor) for half in halves]
-        width = columns[0].shape[0]
+        q, k = 1 + block.X.shape[-1], block.y.shape[-1]
 
-        pairs = list(itertools.combinations_with_replacement(range(width), 2))
-        products = [_products(ops, z, half.weights) for z, half in zip(columns, halves, strict=True)]
-        places = [pairs.index((min(i, j), max(i, j))) for i in range(width) for j in range(width)]
-        places = ops.asarray(places, block.X, ops.widest("int", block.X))
-        entries = xp.take(_window_sums(ops, products), places, axis=0)
-        matrix = xp.moveaxis(xp.reshape(entries, (width, width, -1)), -1, 0)
+        def products(z: Array, weights: Array) -> Array:
+            """Of each column of the design with those from it on; then of each outcome with itself."""
+            weighted = z * weights
+            return xp.concat(
+                [*(z[i:, ...] * weighted[i, ...] for i in range(q)), z[q:, ...] * weighted[q:, ...]]
+            )
+
+        sums = _window_sums(ops, [products(z, half.weights) for z, half in zip(columns, halves, strict=True)])
+        starts = [i * (q + k) - math.comb(i + 1, 2) for i in range(q)]
+        places = [starts[min(i, j)] + max(i, j) for i in range(q + k) for j in range(q)]
+        entries = xp.take(sums, ops.asarray(places, block.X, ops.widest("int", block.X)), axis=0)
+        matrix = xp.moveaxis(xp.reshape(entries, (q + k, q, -1)), -1, 0)
 
         def for_each_window(point: Array) -> Array:
             repeated = xp.broadcast_to(point[:, None, :], (stretches, self.length, point.shape[-1]))
@@ -47,7 +54,7 @@ class WindowGram(Pass):
         counted = _window_sums(ops, [xp.stack(half.row_counts(ops)) for half in halves])
         return WindowSums(
             map_leaves(for_each_window, anchor),
-            CrossProducts.split(xp, matrix, 1 + block.X.shape[-1]),
+            CrossProducts(matrix[:, :q, :], matrix[:, q:, :], sums[-k:, :].mT),
             Counts(as_count(ops, counted[0, :], block.frequency), counted[1, :]),
         )
 

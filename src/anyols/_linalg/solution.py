@@ -84,7 +84,8 @@ class Solution:
     def r_factor(self) -> Array:
         """R, with zero rows for aliased columns. Its kept columns are triangular."""
         ops, xp, aliased = self.ops, self.ops.xp, self.aliased
-        failed = xp.isnan(self.r_inverse[..., :1, :1])
+        corner = slice(min(1, aliased.shape[-1]))
+        failed = xp.isnan(self.r_inverse[..., corner, corner])
         # Rows of equal length keep the inverse in range, whatever the units.
         inverse = xp.where(failed, ops.eye(aliased.shape[-1], self.r_inverse), self.r_inverse)
         lengths = ops.linalg.norm(inverse)[..., None]

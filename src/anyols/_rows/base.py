@@ -14,7 +14,6 @@ from anyols._rows.picks import Pick, Span
 T = TypeVar("T")
 
 _SAMPLE_ROWS = 1024  # their mean is within a thirtieth of a spread of the true one
-_SHORT_ROWS = 4 * CentredGram.leading  # even on a trend, the leading rows are about a spread from the mean
 
 
 class Source(Protocol):
@@ -163,7 +162,11 @@ class Rows(abc.ABC):
 
     def centred_gram(self) -> tuple[Shift, CrossProducts, Counts]:
         # To sample short problems would cost as much as to read them.
-        if self.batch and self.length <= _SHORT_ROWS and (sums := self.in_one_kernel(CentredGram())):
+        if (
+            self.batch
+            and self.length <= CentredGram.most_rows
+            and (sums := self.in_one_kernel(CentredGram()))
+        ):
             return sums
         gram, counts = self.reduce(Counted(Gram(shift := self.guess_means())))
         return shift, gram, counts

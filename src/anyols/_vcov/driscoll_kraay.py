@@ -64,7 +64,7 @@ def _driscoll_kraay(rows: Rows, scores: Scores, time: Codes, *, lags: int | None
         sums = take_last(ops, table, xp.where(at < 0, 0, at))[..., :-1, :]
         return bartlett(ops, xp.where(at < 0, 0.0, sums), own_gaps, span, halo)
 
-    period_bytes = 24 * scores.values_per_row
+    period_bytes = 24 * max(1, scores.values_per_row)
     size = max(2 * halo, ops.blocks.block_bytes(time.count * period_bytes, table) // period_bytes)
     meat = ops.blocks.reduce(step, None, time.count, size)
     df = ops.cast(count, rows.dtype) - 1

@@ -39,7 +39,8 @@ class JaxBackend(Backend):
         # Without x64, frequencies are counted in floats.
         if self.is_traced(rows.X) or (rows.frequency and self.widest("int", None) != np.int64):
             return function(tree)
-        take_back = functools.partial(jax.device_put, device=rows.X.sharding if rows.X.committed else None)
+        placed = (a.sharding for a in (rows.X, rows.y, rows.weights) if a is not None and self.device(a))
+        take_back = functools.partial(jax.device_put, device=next(placed, None))
         return Lender(jax.Array, _lend, take_back, {rows.dtype: np.dtype(rows.dtype)}).fit(
             function, tree, rows
         )

@@ -1,4 +1,4 @@
-"""When Numba's kernels are used. Only shapes and types decide, so a call always gives the same bits."""
+"""When Numba's kernels are used. Values have no say, so a call always gives the same bits."""
 
 import functools
 import importlib
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from anyols._array import Array, Backend, Kernel
-from anyols._forks import delaying_forks
+from anyols._forks import no_fork
 from anyols._kernels import Block, CentredGram, ColumnProducts, Gram, Pass, WindowGram
 
 _LEAST_VALUES = 500_000  # fewer take about a millisecond without kernels
@@ -25,10 +25,10 @@ _READABLE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 @functools.cache
 def kernels(module: str) -> Any:
     """A module of kernels, or None if Numba is absent, broken or switched off."""
-    with delaying_forks():
+    with no_fork:
         try:
             numba = importlib.import_module("numba")
-        except ImportError:
+        except (ImportError, OSError):  # the second is from a library of LLVM that does not load
             return None
         return (
             None if numba.config.DISABLE_JIT else importlib.import_module(f"anyols._kernels.numba.{module}")
@@ -66,7 +66,7 @@ def pass_kernel(ops: Backend, kind: type, X: Array, y: Array, dtype: Any) -> Ker
 
 def _run(ops: Backend, job: Pass, block: Block) -> Any:
     if block.weights is not None and not _is_readable(block.weights):
-        block = replace(block, weights=block.weights.astype(float))
+        block = replace(block, weights=block.weights.astype(block.dtype))
     return kernels("passes").run(ops, job, block)
 
 

@@ -1,4 +1,4 @@
-"""An exact solve of the effects' equations, where their levels can be put in an order that keeps links short.
+"""A direct solve of the effects' equations, where their levels can be put in an order that keeps links short.
 
 Long chains of levels are the worst case for iterations, and the best for elimination.
 """
@@ -13,11 +13,15 @@ from anyols._array import Array
 
 _WORK_PER_LINK = 100  # about ten iterations
 _FREE_LINKS = 100_000
-_RIDGE = 1e-13  # as a share of a level's weight, and far above the rounding of its links
+_RIDGE = 3e-12
+"""S is singular, so each level gains this share of its weight for each link. Iterations take out the bias.
+
+With less, rounding would outweigh what they aim for. With more, long chains would need many of them.
+"""
 
 
 def schur_inverse(links: Array, totals: Array, own: Array, free: Array) -> Callable[[Array], Array] | None:
-    """Of S = own - linksᵀ·links / totals, among the `free` levels. None if that would take too long."""
+    """Nearly that of S = own - linksᵀ·links / totals, among the `free` levels; None if that is slow."""
     budget = _WORK_PER_LINK * (links.nnz + _FREE_LINKS)
     if not free.any() or np.sum(np.diff(links.indptr).astype(float) ** 2) > budget / 4:
         return None
@@ -34,18 +38,14 @@ def schur_inverse(links: Array, totals: Array, own: Array, free: Array) -> Calla
     if np.sum(heights.astype(float) ** 2) > budget or widths.sum() > budget / 20:
         return None
 
-    def factor(ridge: Array) -> Array:
-        matrix = sparse.csc_array(schur + sparse.diags_array(ridge * own.diagonal()[kept]))
-        return linalg.splu(matrix, "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
-
-    # S is singular. A pivot that grows with the ridge marks a level that the others leave open, so pin it.
-    first, second = (factor(ridge) for ridge in (_RIDGE, 10 * _RIDGE))
-    pinned = (second.U.diagonal() > 2 * first.U.diagonal())[first.perm_c]
-    final = factor(np.where(pinned, 1, _RIDGE / 10))
+    ridge = _RIDGE * (own.diagonal() * np.bincount(links.indices, minlength=len(free)))[kept]
+    ridged = sparse.csc_array(schur + sparse.diags_array(ridge))
+    factor = linalg.splu(ridged, "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
     def solve(residual: Array) -> Array:
-        result = np.zeros_like(residual)
-        result[kept] = final.solve(residual[kept])
+        # One solve magnifies rounding along the null vectors by 1/ridge, and the second takes that out again.
+        result, solved = np.zeros_like(residual), factor.solve(residual[kept])
+        result[kept] = solved - factor.solve(ridge[:, None] * solved)
         return result
 
     return solve

@@ -24,7 +24,12 @@ class NumPyLinalg(Linalg):
         )
 
     def product(self, a: Array, b: Array) -> Array:
-        kernels = b.ndim > 2 and max(*a.shape[-2:], b.shape[-1]) <= _LARGEST and linalg_kernels(b)
+        kernels = (
+            b.ndim > 2
+            and a.dtype == b.dtype
+            and max(*a.shape[-2:], b.shape[-1]) <= _LARGEST
+            and linalg_kernels(b)
+        )
         return kernels.product(self.ops, a, b) if kernels else a @ b
 
     def solve(self, gram: CrossProducts, shift: Shift | None) -> GramSolution:

@@ -100,7 +100,7 @@ class CompiledRows(CompressedRows):
         return out
 
     def transposed_times(self, dense: Array) -> Array:
-        dense, product = np.ascontiguousarray(dense), kernels("sparse").transposed_times
+        dense, product = np.ascontiguousarray(dense, float), kernels("sparse").transposed_times
         parts = self._each_band(lambda span, *_: product(self._arrays, span, dense, self.shape[1]))
         return functools.reduce(operator.iadd, parts)[:, : dense.shape[1]]
 

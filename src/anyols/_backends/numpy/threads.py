@@ -108,13 +108,18 @@ def _map_ahead(
 ) -> Iterator[Any]:
     """`pool.map`, but results cannot pile up behind a slow consumer."""
     pending: collections.deque[Future[Any]] = collections.deque()
+
+    def oldest() -> Any:
+        pending[0].exception()  # it stays pending meanwhile, so that an interrupt waits for it too
+        return pending.popleft().result()
+
     try:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) >= ahead:
-                yield pending.popleft().result()
+                yield oldest()
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
     finally:
         wait([future for future in pending if not future.cancel()])
 

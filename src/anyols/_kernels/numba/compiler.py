@@ -9,10 +9,12 @@ from typing import Any, TypeAlias
 
 import llvmlite.binding
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
 
-from anyols._forks import delaying_forks
+from anyols._forks import no_fork
+from anyols._kernels.numba.buffers import address
 from anyols._kernels.numba.instructions import FEATURES, INT64, call_at, instruction
 
 # Without fastmath, NaN reaches the results, and sums are added in the order written. No kernel allocates.
@@ -28,17 +30,17 @@ helper: Decorator = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfu
 
 
 def kernel(*parameters: Any) -> Decorator:
-    """Marks a function that Python calls. It runs without the interpreter lock."""
+    """Marks a function for Python to call. It gets each array's address, and frees the interpreter lock."""
 
     def decorate(function: Callable[..., Any]) -> Any:
         compiled = functools.cache(lambda: _compile(numba.njit, function, parameters))
-        return lambda *arguments: compiled()(*arguments)
+        return lambda *given: compiled()(*(address(a) if isinstance(a, np.ndarray) else a for a in given))
 
     return decorate
 
 
 def shared(result: Any, *parameters: Any, on_demand: bool = False) -> Decorator:
-    """Marks a long function that is compiled once, for all the kernels that call it.
+    """Marks a long function, giving an integer or nothing, that is compiled once for all kernels.
 
     If few calls need it, it is compiled `on_demand`: whoever sets up such a call must `link` it first.
     """
@@ -68,7 +70,7 @@ def entry_point(function: Callable[..., Any], signature: Any) -> int:
 
 
 def _compile(decorator: Any, function: Any, signature: Any) -> Any:
-    with delaying_forks(), global_compiler_lock:
+    with no_fork, global_compiler_lock:
         if (function, signature) not in _compiled:
             _link_callees(function)
             _compiled[function, signature] = _from_cache(decorator, function, signature)

@@ -13,12 +13,21 @@ from anyols._kernels.numba.buffers import batch_first
 from anyols._kernels.numba.compiler import helper, kernel, shared
 from anyols._kernels.numba.instructions import LANES, Floats, Int, least, most
 from anyols._kernels.numba.lanes import fma, frexp, lane_product, sqrt, total, where
+from anyols._kernels.numba.launch import Reader
 from anyols._kernels.numba.mapping import apply_map
 from anyols._kernels.numba.memory import address_of, clear, corner, floats, integers, prefetch, tile_at
 from anyols._kernels.numba.products import add_gram
-from anyols._kernels.numba.reader import Reader
-from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
-from anyols._kernels.numba.sums import STAGE_ROWS, carry, room_for, sums_at
+from anyols._kernels.numba.sums import (
+    BACK,
+    INTO_SECOND,
+    STAGE_ROWS,
+    carry,
+    ends_stage,
+    room_for,
+    size_of,
+    sums_at,
+)
+from anyols._kernels.numba.tiles import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
 
 CENTRED, SHIFTED, RESIDUALS, PROJECTED = range(4)
 """What is done to the rows: they are shifted to their own means or to a given point, or are mapped too."""
@@ -42,7 +51,7 @@ def centred_gram(ops: Backend, job: CentredGram, view: View) -> tuple[Shift, Cro
 
 
 def column_products(ops: Backend, job: ColumnProducts, view: View) -> tuple[Array, Array]:
-    """They are the products of outcomes with a design, if the two change places."""
+    """They are the products of outcomes with a design, if the two change places. The rows are plain ones."""
     products, _ = _by_outcomes(
         ops, Shift(np.zeros(view.y.shape[-1]), job.shift), replace(view, X=view.y, y=view.X)
     )
@@ -85,34 +94,34 @@ def _by_outcomes(ops: Backend, shift: Shift, view: View) -> tuple[CrossProducts,
     return CrossProducts(xx[0], np.concatenate(yx, axis=-2), np.concatenate(yy, axis=-1)), counts[0]
 
 
-def _sum(reader: Reader, q: int, stage: int) -> tuple[CrossProducts, Counts]:
+def _sum(reader: Reader, q: int, mode: int) -> tuple[CrossProducts, Counts]:
     k = reader.k
-    sums = reader.sums(_cross_products, q, k, stage, scratch=room_for(1, q + k), results=(q + k) * q + k + 2)
+    sums = reader.sums(_cross_products, q, k, mode, scratch=room_for(1, q + k), results=(q + k) * q + k + 2)
     return as_cross_products(sums, q, k), Counts(sums[-2, ...].astype(np.int64), sums[-1, ...])
 
 
 @kernel(Task, Int, Int, Int, Int, Int)
-def _cross_products(task: Any, q: int, k: int, stage: int, scratch: int, results: int) -> None:
+def _cross_products(task: Any, q: int, k: int, mode: int, scratch: int, results: int) -> None:
     """Each result is a vector over the problems: xx and yx row by row, yy, the count, the log weight."""
-    Z, width, first = tile_at(task.tile, TILE_STEP), q + k, q if stage == RESIDUALS else 0
+    Z, width, first = tile_at(task.tile, TILE_STEP), q + k, q if mode == RESIDUALS else 0
     G, out = sums_at(scratch, width, 0), tile_at(results, task.end_problem - task.first_problem)
     design = corner(Z, task.width - width, 0)
     for problem in range(task.first_problem, task.end_problem):
         parameters, nobs, log_weight = floats(task.parameters + problem * task.parameter_bytes), 0.0, 0.0
-        clear(G[0], (width + 3) * (width + 6))
+        clear(floats(scratch), size_of(width))
         for start in range(task.first_row, task.end_row, TILE_ROWS):
             rows = read(task, problem, start, task.end_row, parameters)
-            if stage == CENTRED and start == 0:
+            if mode == CENTRED and start == 0:
                 _centre(task, rows, parameters)
-            elif stage > SHIFTED:
-                apply_map(task, rows, q, k, parameters, stage == PROJECTED)
+            elif mode >= RESIDUALS:
+                apply_map(task, rows, q, k, parameters, mode == PROJECTED)
             count, logs = (rows + 0.0, 0.0) if task.all_ones else _weigh(task, Z, rows)
             nobs, log_weight = nobs + count, log_weight + logs
             add_gram(G, design, rows, first, width, q, integers(task.lines), task.line_count)
-            if (start - task.first_row) % STAGE_ROWS == STAGE_ROWS - TILE_ROWS:
-                carry(scratch, 1, width, 0)
+            if ends_stage(task, start):
+                carry(scratch, 1, width, INTO_SECOND)
         if task.end_row - task.first_row > STAGE_ROWS - TILE_ROWS:
-            carry(scratch, 1, width, 1)
+            carry(scratch, 1, width, BACK)
         own = problem - task.first_problem
         # The processor cannot follow so many streams of results by itself.
         for i in range(width * q + k + 2 if own % 8 == 0 else 0):

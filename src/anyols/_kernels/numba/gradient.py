@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from anyols._array import Backend
+from anyols._array import Array, Backend
 from anyols._kernels import SplitGradient, SplitSums, View
 from anyols._kernels.numba.buffers import batch_first
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import LANES, Int
 from anyols._kernels.numba.lanes import fma, rounded, total
+from anyols._kernels.numba.launch import Reader
 from anyols._kernels.numba.memory import clear, corner, floats, skip, tile_at
-from anyols._kernels.numba.reader import Reader
-from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, fetch_share, read
+from anyols._kernels.numba.tiles import TILE_ROWS, TILE_STEP, WEIGHTS, Task, fetch_share, read
 
 _OWN_NUMBERS = 6  # of each outcome, before its slopes
 
@@ -23,9 +23,8 @@ def split_gradient(ops: Backend, job: SplitGradient, view: View) -> SplitSums:
     own: list[Array] = [*np.broadcast_arrays(*numbers, grid.weight_scale), whole, grid.slopes - whole]
     reader.set_parameters((grid.x_scale, 2), (grid.x_shift, 2), (np.concatenate(own, axis=-1), 2))
     p, k, count = reader.p, reader.k, 2 * reader.p + 3
-    sums = batch_first(
-        reader.sums(_split_gradient, p, k, scratch=k * count * LANES, results=k * count), k, count
-    )
+    sums = reader.sums(_split_gradient, p, k, scratch=k * count * LANES, results=k * count)
+    sums = batch_first(sums, k, count)
     return SplitSums(exact=sums[..., : 1 + p], rest=sums[..., 1 + p : -1], squares=sums[..., -1])
 
 
@@ -47,10 +46,8 @@ def _split_gradient(task: Any, p: int, k: int, scratch: int, results: int) -> No
                     values = Z[1 + j, r] * x_scale[j]
                     x_whole[j, 0], x_rest[j, 0] = rounded(values) - x_shift[j], values - rounded(values)
                 for outcome in range(k):
-                    own, sums = (
-                        skip(x_shift, p + outcome * (_OWN_NUMBERS + 2 * p)),
-                        corner(all_sums, outcome * count, 0),
-                    )
+                    own = skip(x_shift, p + outcome * (_OWN_NUMBERS + 2 * p))
+                    sums = corner(all_sums, outcome * count, 0)
                     y_scale, y_shift, constant, constant_rest = own[0], own[1], own[2], own[3]
                     residual_scale, weights = own[4], Z[WEIGHTS, r] * own[5]
                     slopes, slope_rests = skip(own, _OWN_NUMBERS), skip(own, _OWN_NUMBERS + p)

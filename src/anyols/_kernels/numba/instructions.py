@@ -69,7 +69,7 @@ def instruction(result: Any, *parameters: Any, operator: Any = None) -> Callable
 
 
 def _keep_small(function: Any) -> None:
-    """Kernels are vectorised by hand. LLVM's unrolled and inlined copies would only take time to compile."""
+    """Kernels are vectorised by hand. LLVM's own unrolling and vectorising would only slow compiling."""
     function.attributes.add("optsize")
     function.attributes.add("noimplicitfloat")
     if "alwaysinline" not in function.attributes:
@@ -79,6 +79,12 @@ def _keep_small(function: Any) -> None:
 # Numba would compile its own min and max from Python, in every process that has no cache.
 least = instruction(Int, Int, Int)(lambda builder, a, b: call(builder, "llvm.smin.i64", INT64, a, b))
 most = instruction(Int, Int, Int)(lambda builder, a, b: call(builder, "llvm.smax.i64", INT64, a, b))
+
+
+@instruction(Int, Int)
+def whole_vectors(builder: Any, count: Any) -> Any:
+    """`count`, rounded up to a multiple of `LANES`."""
+    return builder.and_(builder.add(count, INT64(LANES - 1)), INT64(-LANES))
 
 
 def call(builder: Any, name: str, result: Any, *values: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from anyols._kernels.numba.buffers import address
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import Int, least, most
 from anyols._kernels.numba.memory import flags, integers
@@ -10,12 +9,8 @@ from anyols._kernels.numba.memory import flags, integers
 
 def by_label(ids: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """`Segments.by_label`, by counting."""
-    ids, order, edges = (
-        np.require(ids, np.int64, "C"),
-        np.empty(len(ids), np.int64),
-        np.zeros(count + 2, np.int64),
-    )
-    _counting_sort(address(ids), len(ids), count, address(order), address(edges))
+    order, edges = np.empty(len(ids), np.int64), np.zeros(count + 2, np.int64)
+    _counting_sort(np.require(ids, np.int64, "C"), len(ids), count, order, edges)
     return order, edges[:-1]
 
 
@@ -34,8 +29,7 @@ def _counting_sort(ids_at: int, n: int, count: int, order_at: int, edges_at: int
 
 def is_nested(ids: np.ndarray, count: int, outer: np.ndarray, used: np.ndarray) -> np.bool:
     given = np.require(ids, np.int64, "C"), np.require(outer, np.int64, "C"), np.require(used, np.bool, "C")
-    seen = np.full(count, -1)
-    return np.bool(_is_nested(*map(address, given), len(ids), address(seen)))
+    return np.bool(_is_nested(*given, len(ids), np.full(count, -1)))
 
 
 @kernel(*[Int] * 5)

@@ -104,3 +104,4 @@ def _fold(builder: Any, values: Any, combine: Any) -> Any:
 
 total = instruction(types.float64, Lanes)(lambda builder, a: _fold(builder, a, builder.fadd))
 lane_product = instruction(types.float64, Lanes)(lambda builder, a: _fold(builder, a, builder.fmul))
+first_lane = instruction(types.float64, Lanes)(lambda builder, a: builder.extract_element(a, INT32(0)))

@@ -16,13 +16,12 @@ _TASK_VALUES = 2**20
 def solve(ops: Backend, gram: CrossProducts, shift: Shift | None) -> GramSolution:
     *batch, k, q = gram.yx.shape
     inputs = [_batch_last(a, len(batch)) for a in (*gram, *(shift or ()))]
-    layouts = np.zeros((5, 2), np.int64)
-    layouts[: len(inputs)] = [(address(a), a.strides[0] // 8) for a in inputs]
     out = np.empty((q * q + 1 + q + k * (2 * q + 2), *batch))
 
-    def work(first: int, end: int, count: int) -> None:
-        scratch = aligned((q + 1) ** 2 * LANES)
-        small.solve(first, end, count, address(scratch), address(out), q, k, address(layouts))
+    def work(*span: int) -> None:
+        layouts = np.zeros((5, 2), np.int64)
+        layouts[: len(inputs)] = [(address(a), a.strides[0] // 8) for a in inputs]
+        small.solve(*span, aligned((q + 1) ** 2 * LANES), out, q, k, layouts)
 
     _in_spans(ops, work, out)
     outcomes = batch_first(out[q * q + 1 + q :], k, 2 * q + 2)
@@ -46,11 +45,13 @@ def product(ops: Backend, a: Array, b: Array) -> Array:
     batch, (height, depth), width = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
     stacks = [np.broadcast_to(m, (*batch, *m.shape[-2:])).reshape(-1, *m.shape[-2:]) for m in (a, b)]
     stacks = [m if m.strides[0] == 8 else np.asfortranarray(m) for m in stacks]
-    layouts = np.array([(address(m), m.strides[1] // 8, m.strides[2] // 8) for m in stacks])
     out = np.empty((height * width, *batch))
-    _in_spans(
-        ops, lambda *span: small.product(*span, address(out), height, depth, width, address(layouts)), out
-    )
+
+    def work(*span: int) -> None:
+        layouts = np.array([(address(m), m.strides[1] // 8, m.strides[2] // 8) for m in stacks])
+        small.product(*span, out, height, depth, width, layouts)
+
+    _in_spans(ops, work, out)
     return batch_first(out, height, width)
 
 

@@ -89,8 +89,7 @@ def _load(
 
 @functools.cache
 def loader(dtype: np.dtype) -> int:
-    stored = types.uint8 if dtype.kind == "b" else numba.from_dtype(dtype)
-    return entry_point(_load, types.void(*_PARAMETERS, types.CPointer(stored)))
+    return entry_point(_load, types.void(*_PARAMETERS, types.CPointer(numba.from_dtype(dtype))))
 
 
 @instruction(types.void, Int, *_PARAMETERS)

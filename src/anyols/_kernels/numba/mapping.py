@@ -4,16 +4,25 @@ from typing import Any
 
 from numba.core import types
 
-from anyols._kernels.numba.compiler import shared
+from anyols._kernels.numba.compiler import helper, shared
 from anyols._kernels.numba.instructions import LANES, Floats, Int
 from anyols._kernels.numba.lanes import fma
 from anyols._kernels.numba.memory import corner, skip, tile_at
 from anyols._kernels.numba.products import times_triangle
-from anyols._kernels.numba.reading import TILE_STEP, Task
+from anyols._kernels.numba.tiles import TILE_STEP, Task
+
+PROJECT = 1
+"""For `apply_map`: the design is wanted in the new basis, and not only the residuals."""
+
+
+@helper
+def after_map(task: Any, parameters: Any, q: int, k: int) -> float:
+    """The first of the parameters that a pass adds."""
+    return parameters[task.width + k + k * q + q * q]
 
 
 @shared(types.void, Task, Int, Int, Int, Floats, Int, on_demand=True)
-def apply_map(task: Any, rows: int, q: int, k: int, parameters: Any, project: int) -> None:
+def apply_map(task: Any, rows: int, q: int, k: int, parameters: Any, project: bool) -> None:
     """Turn the outcomes into residuals and, if asked, the design into the design times R⁻¹."""
     design, scale = corner(tile_at(task.tile, TILE_STEP), task.width - q - k, 0), skip(parameters, task.width)
     for outcome in range(k):

@@ -160,6 +160,8 @@ def _joined(builder: Any, parts: list[Any]) -> list[Any]:
 
 
 def _as_floats(builder: Any, values: Any, stored: Any) -> Any:
+    if isinstance(stored, types.Boolean):  # any byte but zero is true
+        return builder.uitofp(builder.icmp_unsigned("!=", values, values.type(None)), VECTOR)
     if isinstance(stored, types.Float):
         return builder.fpext(values, VECTOR)
     return builder.sitofp(values, VECTOR) if stored.signed else builder.uitofp(values, VECTOR)

@@ -4,13 +4,13 @@ import math
 from typing import NamedTuple
 
 from anyols._array import spans
+from anyols._kernels import CentredGram
 from anyols._kernels.numba.instructions import LANES
-from anyols._kernels.numba.reading import TILE_ROWS
+from anyols._kernels.numba.tiles import TILE_ROWS
 
 _LEAST_BYTES = 2**22  # less is not worth waking a thread for
 _MOST_BYTES = 2**26  # more would delay Ctrl-C
 _TASKS = 16  # to keep many cores busy, since each costs Python a tenth of a millisecond
-_LEAST_ROWS = 4 * TILE_ROWS  # a short problem is never cut
 
 
 class Part(NamedTuple):
@@ -33,7 +33,7 @@ def cut(
     """For each of some groups of the problems, spans of their rows."""
     whole = problems * (length + 4 * LANES)  # a problem costs as much as a few vectors of rows
     share = rows_of_task(whole, row_bytes)
-    rows = max(_LEAST_ROWS, least_rows, min(share, most_rows))
+    rows = max(CentredGram.most_rows, least_rows, min(share, most_rows))  # its problems must stay whole
     # How the problems are grouped changes no sum, so a lone thread takes as many as it may.
     together = math.ceil(problems * (share if threaded else _MOST_BYTES / row_bytes) / whole)
     return [[Part(some, span) for span in spans(length, rows)] for some in spans(problems, together)]

@@ -26,7 +26,7 @@ from anyols._kernels import (
     WindowGram,
     WindowScoreGram,
 )
-from anyols._kernels.numba import cross_products, gradient, label_sums, residuals, scores, serial, windows
+from anyols._kernels.numba import bartlett, cross_products, gradient, label_sums, residuals, scores, windows
 
 PASSES: dict[type, Callable[[Backend, Any, View], Any]] = {
     Gram: cross_products.gram,
@@ -38,7 +38,7 @@ PASSES: dict[type, Callable[[Backend, Any, View], Any]] = {
     SplitGradient: gradient.split_gradient,
     ScoreGram: scores.score_gram,
     AdjustedScoreGram: scores.adjusted_score_gram,
-    BartlettSum: serial.bartlett_sum,
+    BartlettSum: bartlett.bartlett_sum,
     ScoreSums: label_sums.score_sums,
     ColumnSums: label_sums.column_sums,
     Fitted: residuals.fitted,

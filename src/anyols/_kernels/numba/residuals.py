@@ -11,15 +11,14 @@ from anyols._kernels import (
     Fitted,
     View,
 )
-from anyols._kernels.numba.buffers import address
 from anyols._kernels.numba.compiler import kernel
 from anyols._kernels.numba.instructions import LANES, Int
 from anyols._kernels.numba.lanes import fma, total
+from anyols._kernels.numba.launch import Reader
 from anyols._kernels.numba.loading import AHEAD_BYTES
 from anyols._kernels.numba.memory import corner, floats, load_some, prefetch, skip, store_some, tile_at
 from anyols._kernels.numba.parts import rows_of_task
-from anyols._kernels.numba.reader import Reader
-from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, Task, fetch_share, read
+from anyols._kernels.numba.tiles import TILE_ROWS, TILE_STEP, Task, fetch_share, read
 
 _FEW_COLUMNS = 4  # a row of so few would leave most lanes empty
 
@@ -30,10 +29,16 @@ def fitted(ops: Backend, job: Fitted, view: View) -> Array:
     single = not (batch or view.batch or view.effects) and k == 1 and view.index is None
     if floats_as_stored and single and X.strides[1] == 8 and X.shape[1] > _FEW_COLUMNS:
         return _of_wide_rows(ops, job, X, y)
-    reader = Reader(ops, replace(view, weights=None, drop_missing=False), tuple(batch), busy=False)
+    no_outcomes = np.empty((*y.shape[:-1], 0))
+    reader = Reader(
+        ops,
+        replace(view, y=y if job.residuals else no_outcomes, weights=None, drop_missing=False),
+        tuple(batch),
+        busy=False,
+    )
     reader.set_shift(Shift(job.x_shift[..., 0, :], job.y_shift), (job.beta, 2))
     out = np.empty((*reader.batch, k, reader.length))
-    arguments, parts = (q, k, job.residuals, reader.length, address(out)), itertools.chain(*reader.parts())
+    arguments, parts = (q, k, job.residuals, reader.length, out), itertools.chain(*reader.parts())
     ops.blocks.together(lambda part: reader.run(_by_tiles, part, *arguments), list(parts))
     return out
 
@@ -43,12 +48,9 @@ def _of_wide_rows(ops: Backend, job: Fitted, X: np.ndarray, y: np.ndarray) -> Ar
     model, out = np.zeros((3, p + LANES)), np.empty((1, n))
     model[0, :p], model[1, :p] = job.x_shift[0], job.beta[0, -p:]
     model[2, :2] = job.beta[0, 0] if job.intercept else 0, job.y_shift[0]
-    rows = p, address(X), X.strides[0] // 8, address(y) * job.residuals, y.strides[0] // 8
-    arguments, parts = (
-        (*rows, address(model), p + LANES, address(out)),
-        spans(n, rows_of_task(n, 8 * (p + 2))),
-    )
-    ops.blocks.together(lambda span: _by_rows(span[0], sum(span), *arguments), list(parts))
+    arguments = p, X, X.strides[0] // 8, y if job.residuals else 0, y.strides[0] // 8, model, p + LANES, out
+    parts = list(spans(n, rows_of_task(n, 8 * (p + 2))))
+    ops.blocks.together(lambda span: _by_rows(span[0], sum(span), *arguments), parts)
     return out
 
 

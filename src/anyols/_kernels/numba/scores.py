@@ -9,12 +9,19 @@ from anyols._kernels.numba.buffers import batch_first
 from anyols._kernels.numba.compiler import helper, kernel
 from anyols._kernels.numba.instructions import LANES, Int
 from anyols._kernels.numba.lanes import any_lane, fma, sqrt, where
-from anyols._kernels.numba.mapping import apply_map
+from anyols._kernels.numba.launch import Reader
+from anyols._kernels.numba.mapping import PROJECT, after_map, apply_map
 from anyols._kernels.numba.memory import corner, floats, integers, tile_at
 from anyols._kernels.numba.products import add_gram
-from anyols._kernels.numba.reader import Reader
-from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
-from anyols._kernels.numba.sums import STAGE_ROWS, carry, room_for, sums_at, write_out
+from anyols._kernels.numba.sums import (
+    INTO_SECOND,
+    carry,
+    ends_stage,
+    room_for,
+    sums_at,
+    write_out,
+)
+from anyols._kernels.numba.tiles import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
 
 _ALONE = -1  # a spare column, for the weights of rows whose leverage is one
 
@@ -45,9 +52,9 @@ def _score_gram(task: Any, q: int, k: int, repeats: int, power: int, scratch: in
         parameters = floats(task.parameters + problem * task.parameter_bytes)
         for start in range(task.first_row, task.end_row, TILE_ROWS):
             rows, alone = read(task, problem, start, task.end_row, parameters), False
-            apply_map(task, rows, q, k, parameters, 1)
+            apply_map(task, rows, q, k, parameters, PROJECT)
             if power:
-                alone = _adjust(task, Z, rows, q, k, power, parameters[task.width + k + (k + q) * q])
+                alone = _adjust(task, Z, rows, q, k, power, after_map(task, parameters, q, k))
             for outcome in range(k + alone):
                 for r in range(0, rows, LANES):
                     weights = Z[WEIGHTS, r]
@@ -59,8 +66,8 @@ def _score_gram(task: Any, q: int, k: int, repeats: int, power: int, scratch: in
                         scores[j, r] = design[j, r] * factor
                 lines = integers(task.lines)
                 add_gram(sums_at(scratch, q, outcome), scores, rows, 0, q, q, lines, task.line_count)
-            if (start - task.first_row) % STAGE_ROWS == STAGE_ROWS - TILE_ROWS:
-                carry(scratch, k + 1, q, 0)
+            if ends_stage(task, start):
+                carry(scratch, k + 1, q, INTO_SECOND)
         write_out(scratch, k + 1, q, corner(out, 0, problem - task.first_problem))
 
 

@@ -8,9 +8,11 @@ from typing import Any
 from numba.core import types
 
 from anyols._kernels.numba.compiler import helper, kernel, shared
-from anyols._kernels.numba.instructions import LANES, Int, Tile, least
+from anyols._kernels.numba.instructions import INT64, LANES, Int, Tile, instruction, least
 from anyols._kernels.numba.lanes import fma, sqrt, where
 from anyols._kernels.numba.memory import address_of, corner, integers, prefetch, tile_at
+
+_XX, _YX, _YY, _X_SHIFT, _Y_SHIFT = range(5)
 
 
 @shared(types.void, Tile, Tile, Int)
@@ -46,10 +48,11 @@ def _factor(gram: Any, U: Any, q: int) -> None:
     U[q * q, 0] = sqrt(largest)
 
 
-@helper
-def _input(layout: int, start: int) -> Any:
-    """From where its address is stored, and after that the step between its entries."""
-    return corner(tile_at(integers(layout)[0], integers(layout)[1]), 0, start)
+@instruction(Tile, Int, Int, Int)
+def _input(builder: Any, table: Any, number: Any, start: Any) -> Any:
+    """From a table of each input's address and the step between its entries, from a problem on."""
+    pairs = builder.inttoptr(table, Tile.llvm_type.as_pointer())
+    return corner(builder, builder.load(builder.gep(pairs, [number])), INT64(0), start)
 
 
 @helper
@@ -66,15 +69,12 @@ def solve(first: int, end: int, count: int, scratch: int, results: int, q: int, 
     The results are R⁻¹, the condition, the unit errors, and each outcome's β, coef, rss and `cancelled`.
     """
     U = tile_at(scratch, LANES)
-    qty, shifted = corner(U, q * q + 1, 0), integers(inputs)[6] != 0
+    qty, shifted = corner(U, q * q + 1, 0), integers(inputs)[2 * _X_SHIFT] != 0
     for start in range(first, end, LANES):
         at = least(start, end - LANES)
-        xx, yx, yy = _input(inputs, at), _input(inputs + 16, at), _input(inputs + 32, at)
-        x_shift, y_shift, out = (
-            _input(inputs + 48, at),
-            _input(inputs + 64, at),
-            tile_at(results + 8 * at, count),
-        )
+        xx, yx, yy = _input(inputs, _XX, at), _input(inputs, _YX, at), _input(inputs, _YY, at)
+        x_shift, y_shift = _input(inputs, _X_SHIFT, at), _input(inputs, _Y_SHIFT, at)
+        out = tile_at(results + 8 * at, count)
         _fetch_ahead(xx, q * q)
         _fetch_ahead(yx, k * q)
         _fetch_ahead(out, q * q + 1 + (q + k * (2 * q + 2)) * (k > 0))
@@ -90,12 +90,8 @@ def solve(first: int, end: int, count: int, scratch: int, results: int, q: int, 
                 squares = fma(U[i * q + j, 0] - moved, U[i * q + j, 0] - moved, squares)
             out[q * q + 1 + i, 0] = sqrt(squares)
         for outcome in range(k):
-            own, explained, terms, moved = (
-                corner(out, q * q + 1 + q + outcome * (2 * q + 2), 0),
-                0.0,
-                0.0,
-                0.0,
-            )
+            own = corner(out, q * q + 1 + q + outcome * (2 * q + 2), 0)
+            explained = terms = moved = 0.0
             for j in range(q):
                 entry = 0.0
                 for m in range(j + 1):

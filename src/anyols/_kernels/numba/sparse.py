@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyols._kernels.numba.buffers import address, aligned
+from anyols._kernels.numba.buffers import aligned
 from anyols._kernels.numba.compiler import helper, kernel
 from anyols._kernels.numba.instructions import LANES, Int, least, most
 from anyols._kernels.numba.labels import by_label
@@ -18,10 +18,6 @@ class Compressed(NamedTuple):
     starts: np.ndarray
     """Of each row's entries, and then the end of the last."""
 
-    @property
-    def addresses(self) -> tuple[int, ...]:
-        return tuple(map(address, self))
-
 
 def compressed(
     rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]
@@ -30,7 +26,7 @@ def compressed(
     order, starts = by_label(rows, shape[0])
     given = np.require(columns, np.int64, "C"), np.require(values, float, "C")
     matrix, places = Compressed(np.empty(len(rows)), order, starts), np.full(shape[1], -1)
-    _merge(*matrix.addresses, shape[0], *map(address, given), address(places))
+    _merge(*matrix, shape[0], *given, places)
     return Compressed(_first(matrix.values, starts[-1]), _first(matrix.columns, starts[-1]), starts)
 
 
@@ -82,9 +78,7 @@ def _whole_vectors(rows: int, columns: int) -> np.ndarray:
 
 def times(matrix: Compressed, rows: slice, dense: np.ndarray, out: np.ndarray) -> None:
     """Some `rows` of the product with a `widened` matrix, into those of `out`."""
-    _times(
-        *matrix.addresses, rows.start, rows.stop, address(dense), dense.shape[1], address(out), out.shape[1]
-    )
+    _times(*matrix, rows.start, rows.stop, dense, dense.shape[1], out, out.shape[1])
 
 
 @kernel(*[Int] * 9)
@@ -115,9 +109,7 @@ def _times(
 def transposed_times(matrix: Compressed, rows: slice, dense: np.ndarray, columns: int) -> np.ndarray:
     """The product of the transpose of some `rows` with those of a matrix in C order, `widened`."""
     width, out = dense.shape[1], _whole_vectors(columns, dense.shape[1])
-    _transposed_times(
-        *matrix.addresses, rows.start, rows.stop, address(dense), width, address(out), out.shape[1]
-    )
+    _transposed_times(*matrix, rows.start, rows.stop, dense, width, out, out.shape[1])
     return out
 
 
@@ -147,8 +139,8 @@ def _transposed_times(
 
 
 def unexplained(matrix: Compressed, totals: np.ndarray, columns: int) -> np.ndarray:
-    out, totals = np.zeros(columns), np.ascontiguousarray(totals)
-    _unexplained(*matrix.addresses, len(totals), address(totals), address(out))
+    out, totals = np.zeros(columns), np.ascontiguousarray(totals, float)
+    _unexplained(*matrix, len(totals), totals, out)
     return out
 
 
@@ -164,7 +156,7 @@ def _unexplained(
 
 def components(matrix: Compressed, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     of_rows, of_columns = np.arange(shape[0]) + shape[1], np.arange(shape[1])
-    _union_find(*matrix.addresses[1:], *shape, address(of_rows), address(of_columns))
+    _union_find(*matrix[1:], *shape, of_rows, of_columns)
     return of_rows, of_columns
 
 

@@ -11,15 +11,15 @@ import numpy as np
 
 from anyols._array import Array, Backend, Shift
 from anyols._kernels import Counts, View, WindowGram, WindowScoreGram
-from anyols._kernels.numba.buffers import address, aligned, batch_first
+from anyols._kernels.numba.buffers import aligned, batch_first
 from anyols._kernels.numba.compiler import helper, kernel
 from anyols._kernels.numba.cross_products import as_cross_products
-from anyols._kernels.numba.instructions import LANES, Int
-from anyols._kernels.numba.lanes import absolute, fma, sums_downward, sums_upward, total, where
+from anyols._kernels.numba.instructions import LANES, Int, least, whole_vectors
+from anyols._kernels.numba.lanes import absolute, first_lane, fma, sums_downward, sums_upward, total, where
+from anyols._kernels.numba.launch import Reader
 from anyols._kernels.numba.memory import clear, corner, floats, tile_at
 from anyols._kernels.numba.parts import Part
-from anyols._kernels.numba.reader import Reader
-from anyols._kernels.numba.reading import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
+from anyols._kernels.numba.tiles import TILE_ROWS, TILE_STEP, WEIGHTS, Task, read
 from anyols._kernels.windows import WindowSums
 
 _COUNT, _LOG = -1, -2  # spare columns
@@ -29,7 +29,9 @@ def window_gram(ops: Backend, job: WindowGram, view: View) -> WindowSums:
     reader = Reader(ops, view)
     p, q, k = reader.p, 1 + reader.p, reader.k
     entries = (q + k) * q + k
-    sums = _sum(reader, _window_gram, q, job.length, scratch=entries + 2 + q + k, results=entries + 2 + p + k)
+    sums = _sum(
+        reader, _window_gram, q, length=job.length, scratch=entries + 2 + q + k, results=entries + 2 + p + k
+    )
     (nobs, log_weight), shift = sums[entries : entries + 2], sums[entries + 2 :].T
     counts = Counts(nobs.astype(np.int64), log_weight)
     return WindowSums(Shift(shift[:, :p], shift[:, p:]), as_cross_products(sums, q, k), counts)
@@ -38,35 +40,42 @@ def window_gram(ops: Backend, job: WindowGram, view: View) -> WindowSums:
 def window_score_gram(ops: Backend, job: WindowScoreGram, view: View) -> tuple[Array, Array]:
     reader, q, v = Reader(ops, view), len(job.v) - 1, np.ascontiguousarray(job.v, float)
     reader.set_shift(job.shift)
-    arguments, pairs = (q, job.outcome, address(v), v.shape[1], job.length), math.comb(q + 2, 2) + LANES
-    sums = _sum(reader, _window_score_gram, *arguments, scratch=(pairs + 2) * pairs, results=q * q + q)
+    arguments, pairs = (q, job.outcome, v, v.shape[1]), math.comb(q + 2, 2) + LANES
+    sums = _sum(
+        reader,
+        _window_score_gram,
+        *arguments,
+        length=job.length,
+        scratch=(pairs + 2) * pairs,
+        results=q * q + q,
+    )
     return batch_first(sums[: q * q], q, q), sums[q * q :].T
 
 
-def _sum(reader: Reader, kernel: Any, *arguments: int, scratch: int, results: int) -> Array:
-    """The last of the `arguments` is the length of a stretch."""
-    windows, whole = reader.problems * arguments[-1], Part((0, reader.problems), (0, reader.length))
+def _sum(reader: Reader, kernel: Any, *arguments: Any, length: int, scratch: int, results: int) -> Array:
+    windows, whole = reader.problems * length, Part((0, reader.problems), (0, reader.length))
     memory, out = aligned(scratch), np.empty((results, windows + LANES))
-    reader.run(kernel, whole, *arguments, windows + LANES, address(memory), address(out))
+    reader.run(kernel, whole, *arguments, length, windows + LANES, memory, out)
     return out[:, :windows]
 
 
 @helper
-def _read_turn(task: Any, problem: int, turn: int, length: int, shift: Any) -> tuple[int, int, bool]:
-    """Read a tile of later rows, or, after all those, of earlier ones from the last.
-
-    Give the first window that they bear on, their number, and whether they are later.
-    """
-    earlier, turns = task.end_row - length, (length + TILE_ROWS - 1) // TILE_ROWS
-    later = turn < turns
-    window = TILE_ROWS * (turn if later else _turns(task, length) - 1 - turn)
-    start, end = (earlier + window, task.end_row) if later else (window, earlier)
-    return window, read(task, problem, start, end, shift), later
+def _turns(task: Any, length: int) -> tuple[int, int]:
+    """How many tiles the later rows take, and how many all do."""
+    later = (length + TILE_ROWS - 1) // TILE_ROWS
+    return later, later + (task.end_row - length + TILE_ROWS - 1) // TILE_ROWS
 
 
 @helper
-def _turns(task: Any, length: int) -> int:
-    return (length + TILE_ROWS - 1) // TILE_ROWS + (task.end_row - length + TILE_ROWS - 1) // TILE_ROWS
+def _read_turn(task: Any, problem: int, turn: int, length: int, shift: Any) -> tuple[int, int]:
+    """Read a tile of later rows, or, after all those, of earlier ones from the last.
+
+    Give the first window that they bear on, and their number.
+    """
+    (later_turns, turns), earlier = _turns(task, length), task.end_row - length
+    window = TILE_ROWS * (turn if turn < later_turns else turns - 1 - turn)
+    start, end = (earlier + window, task.end_row) if turn < later_turns else (window, earlier)
+    return window, read(task, problem, start, end, shift)
 
 
 @kernel(Task, Int, Int, Int, Int, Int)
@@ -74,13 +83,14 @@ def _window_gram(task: Any, q: int, length: int, step: int, scratch: int, result
     """The results are xx, yx and yy, the count, the log weight, and the shift of X and y."""
     Z, width, shift = tile_at(task.tile, TILE_STEP), task.width, floats(scratch)
     carried, counts = floats(scratch + 8 * width), width * q + width - q
+    later_turns, turns = _turns(task, length)
     for problem in range(task.first_problem, task.end_problem):
         all_out = corner(tile_at(results, step), 0, (problem - task.first_problem) * length)
         _find_shift(task, problem, length, shift)
-        for turn in range(_turns(task, length)):
-            window, rows, later = _read_turn(task, problem, turn, length, shift)
+        for turn in range(turns):
+            (window, rows), later = _read_turn(task, problem, turn, length, shift), turn < later_turns
             out = corner(all_out, 0, window)
-            if turn == 0 or (turn - 1) * TILE_ROWS < length <= turn * TILE_ROWS:
+            if turn == 0 or turn == later_turns:
                 clear(carried, counts + 2)
             for r in range(0, rows, LANES):
                 weights = Z[WEIGHTS, r]
@@ -89,16 +99,14 @@ def _window_gram(task: Any, q: int, length: int, step: int, scratch: int, result
                     out[counts + 1 + c, r] = shift[c]
             for r in range(rows if task.weighted and not task.frequency else 0):
                 Z[_LOG][r] = math.log(Z[WEIGHTS][r]) if Z[WEIGHTS][r] else 0.0
-            for entry in range(counts + 2):  # each is the product of columns i and j, `times` a third
-                i, j, times, mirror = entry // q, entry % q, WEIGHTS, entry
-                if entry >= counts:
-                    i, j, times = _COUNT - (entry - counts), 0, 0
-                elif i >= width:
-                    i = j = entry - width * q + q
-                elif i < q:
-                    mirror = j * q + i
-                if mirror <= entry:
-                    _run(Z, i, j, times, rows, later, carried, out, entry, mirror)
+            for i in range(width + 2):  # each column, and then the two counts
+                for j in range(least(i + 1, q + 1) if i < width else 1):
+                    a, b, c, entry = i, j, WEIGHTS, i * q + j
+                    if i >= width:
+                        a, c, entry = _COUNT - (i - width), 0, counts + i - width
+                    elif j == q:  # an outcome with itself
+                        b, entry = i, width * q + i - q
+                    _run(Z, a, b, c, rows, later, carried, out, entry, j * q + i if i < q else entry)
 
 
 @helper
@@ -116,8 +124,7 @@ def _run(
             sums, whole = sums_downward(Z[a, up] * Z[c, up] * Z[b, up])
             out[entry, up] = out[mirror, up] = out[entry, up] + (sums + before)
         before += whole
-    Z[-3, 0] = before
-    carried[entry] = Z[-3][0]
+    carried[entry] = first_lane(before)
 
 
 @helper
@@ -146,15 +153,16 @@ def _window_score_gram(
     results: int,
 ) -> None:
     """The results are the q × q sums, and the sizes of the terms of their diagonal."""
-    Z, pairs = tile_at(task.tile, TILE_STEP), ((q + 1) * (q + 2) // 2 + LANES - 1) & -LANES
+    Z, pairs = tile_at(task.tile, TILE_STEP), whole_vectors((q + 1) * (q + 2) // 2)
     # Here the lanes are pairs of columns, and the rows go by one at a time.
     products, squares, sums = 0, 1, 2
     work = tile_at(scratch, pairs)
+    later_turns, turns = _turns(task, length)
     for problem in range(task.first_problem, task.end_problem):
         shift = floats(task.parameters + problem * task.parameter_bytes)
-        for turn in range(_turns(task, length)):
-            window, rows, later = _read_turn(task, problem, turn, length, shift)
-            if turn == 0 or (turn - 1) * TILE_ROWS < length <= turn * TILE_ROWS:
+        for turn in range(turns):
+            (window, rows), later = _read_turn(task, problem, turn, length, shift), turn < later_turns
+            if turn == 0 or turn == later_turns:
                 clear(work[sums], pairs * pairs)
             for done in range(rows):
                 r, pair = done if later else rows - 1 - done, 0
@@ -171,9 +179,8 @@ def _window_score_gram(
                     for b in range(a + 1):
                         weighted, entry, size = work[products][pair] * weight, 0.0, 0.0
                         for i in range(0, pairs, LANES):
-                            work[sums + pair, i] = running = fma(
-                                weighted, work[products, i], work[sums + pair, i]
-                            )
+                            running = fma(weighted, work[products, i], work[sums + pair, i])
+                            work[sums + pair, i] = running
                             terms = running * work[squares, i]
                             entry, size = entry + terms, size + absolute(terms)
                         before = 0.0 if later else out[a * q + b][0]

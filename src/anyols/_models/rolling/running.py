@@ -26,7 +26,8 @@ def fit_all(
 ) -> tuple[Estimates, Array]:
     """Each row's window, with classical, HC0 or HC1 errors, and whether it needs a refit."""
     ops, xp, n = series.ops, series.ops.xp, series.length
-    values = 4 * (1 + series.X.shape[-1] + series.y.shape[-1]) ** 2  # a few Gram matrices for each row
+    q, k = 1 + series.X.shape[-1], series.y.shape[-1]
+    values = 4 * (q + k) * (q + 1)  # a few Gram matrices for each row
     layout = partition(ops, codes.ids, codes.count, values, 0)
     budget = ops.blocks.batch_bytes(8 * n * values, codes.ids)
     parts = []

@@ -8,7 +8,7 @@ import numpy as np
 from numba.core import types
 
 from anyols._kernels.numba.compiler import helper, shared
-from anyols._kernels.numba.instructions import LANES, Floats, Int, instruction, least, most
+from anyols._kernels.numba.instructions import LANES, Floats, Int, instruction, least, most, whole_vectors
 from anyols._kernels.numba.lanes import absolute, any_lane, rounded, where
 from anyols._kernels.numba.loading import PANEL, Panel, load
 from anyols._kernels.numba.memory import corner, floats, integers, prefetch, skip, tile_at
@@ -31,7 +31,7 @@ TASK_FIELDS = (
     "weighted",
     "effect_panels",
     "index",  # zero, or the address of a list of where each problem's index starts
-    "origin",  # zero, or the shift that comes before the effects
+    "origin",  # the shift that comes before the effects, if there are any
     "frequency",
     "drop_missing",
     "parameters",  # of the pass, for the first problem
@@ -65,13 +65,13 @@ def read(task: Any, problem: int, start: int, end: int, shift: Any) -> int:
     """
     Z, numbers, rows = tile_at(task.tile, TILE_STEP), integers(task.numbers), least(TILE_ROWS, end - start)
     first, run = _number_rows(task, problem, start, rows)
-    origin = floats(task.origin) if task.origin else shift
+    origin = floats(task.origin) if task.effect_panels else shift
     for number in range(task.data_panels + task.weighted):
         panel = _panel_at(task.panels + number * _PANEL_BYTES)
         offsets = skip(origin, panel.place) if number < task.data_panels else floats(task.zeros)
         address = integers(panel.starts)[problem]
         load(panel.loader, panel, address, first, run, numbers, rows, offsets, corner(Z, panel.place, 0))
-    if task.origin:
+    if task.effect_panels:
         take_off_effects(task, first, run, rows, shift)
 
     width, weighted, frequency, drop_missing = task.width, task.weighted, task.frequency, task.drop_missing
@@ -92,9 +92,11 @@ def read(task: Any, problem: int, start: int, end: int, shift: Any) -> int:
         return rows
     if start + rows < end:
         _list_lines(task, problem, start + rows, least(TILE_ROWS, end - start - rows))
-    elif (
-        ahead := problem + TILE_ROWS // rows if start == task.first_row else problem + 1
-    ) < task.end_problem:
+        return rows
+    ahead = problem + (
+        TILE_ROWS // rows if start == task.first_row else 1
+    )  # by a tile's worth of short problems
+    if ahead < task.end_problem:
         _list_lines(task, ahead, task.first_row, least(TILE_ROWS, task.end_row - task.first_row))
     return rows
 
@@ -114,7 +116,7 @@ def _number_rows(task: Any, problem: int, start: int, rows: int) -> tuple[int, i
     run &= -LANES
     for r in range(0, run, LANES):
         Z[0, r] = Z[WEIGHTS, r] = 1.0
-    for r in range(run, (rows + LANES - 1) & -LANES):
+    for r in range(run, whole_vectors(rows)):
         number = -1 if r >= rows else index[r] if task.index else start + r
         numbers[r], Z[0][r] = most(number, 0), number >= 0
     return first, run
@@ -126,7 +128,7 @@ def take_off_effects(task: Any, first: int, run: int, rows: int, shift: Any) -> 
     numbers, levels = integers(task.numbers), integers(task.levels)
     for number in range(task.effect_panels):
         panel = _panel_at(task.panels + (task.data_panels + task.weighted + number) * _PANEL_BYTES)
-        for r in range((rows + LANES - 1) & -LANES):
+        for r in range(whole_vectors(rows)):
             levels[r] = integers(panel.levels)[first + r if r < run else numbers[r]]
         load(panel.loader, panel, integers(panel.starts)[0], 0, 0, levels, rows, floats(task.zeros), effects)
         last = number + 1 == task.effect_panels

@@ -16,7 +16,7 @@ from anyols._kernels.numba.buffers import address, aligned
 from anyols._kernels.numba.loading import AHEAD_BYTES, PANEL, loader
 from anyols._kernels.numba.mapping import apply_map
 from anyols._kernels.numba.parts import Part, cut
-from anyols._kernels.numba.reading import TASK, TASK_FIELDS, TILE_ROWS, TILE_STEP, WEIGHTS, take_off_effects
+from anyols._kernels.numba.tiles import TASK, TASK_FIELDS, TILE_ROWS, TILE_STEP, WEIGHTS, take_off_effects
 from anyols._kernels.projected import LinearMap
 
 _FEW_COLUMNS = 5  # no pass is busy with so few
@@ -59,6 +59,10 @@ class Reader:
         }
 
     def set_shift(self, shift: Shift, *more: Parameter) -> None:
+        if self._task[
+            "drop_missing"
+        ]:  # an infinite value has spoilt the shift, and must not pass for a missing one
+            shift = Shift(*(np.where(np.isfinite(part), part, 0) for part in shift))
         self.set_parameters((np.zeros(1), 1), (shift.x, 1), (shift.y, 1), *more)
 
     def set_map(self, mapping: LinearMap, *more: Parameter) -> int:
@@ -93,8 +97,9 @@ class Reader:
         least_rows = max(4 * halo, min(16 * self.p, (length + 1) // 2))
         return cut(self.problems, length, row_bytes, self.blocks.threaded, least_rows, most_rows)
 
-    def run(self, kernel: Callable[..., None], part: Part, *arguments: int) -> None:
-        tile, lines = (self.width + 8) * TILE_STEP, (self.width + 2) * (TILE_ROWS + 2) * 2
+    def run(self, kernel: Callable[..., None], part: Part, *arguments: Any) -> None:
+        tile = (4 + self.width + 4) * TILE_STEP  # blocks of columns overhang on either side
+        lines = 2 * (self.width + 2) * (TILE_ROWS + 2)  # no value is listed more than twice
         sizes = {"tile": tile, "second_tile": tile, "zeros": self.width, "lines": lines}
         sizes |= {"numbers": TILE_ROWS, "levels": TILE_ROWS}
         memory = aligned(sum(sizes.values()))
@@ -107,16 +112,16 @@ class Reader:
         kernel(np.array([tuple(task.values())], TASK)[0], *arguments)
 
     def sums(
-        self, kernel: Any, *arguments: int, scratch: int, results: int, parts: list[list[Part]] | None = None
+        self, kernel: Any, *arguments: Any, scratch: int, results: int, parts: list[list[Part]] | None = None
     ) -> np.ndarray:
         """`(results, *batch)`, added over the rows.
 
-        After its `arguments`, the kernel takes the address of so many zeros of `scratch`, and of its results.
+        After its `arguments`, the kernel takes so many zeros of `scratch`, and room for its results.
         """
 
         def work(part: Part) -> np.ndarray:
             memory, out = aligned(scratch), np.empty((results, part.problems[1]))
-            self.run(kernel, part, *arguments, address(memory), address(out))
+            self.run(kernel, part, *arguments, memory, out)
             return out
 
         parts = parts or self.parts()
