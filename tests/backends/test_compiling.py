@@ -154,6 +154,17 @@ def test_kernels_keep_to_torchs_threads_and_leave_it_its_derivatives(large, monk
     )
 
 
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16", "bool"])
+def test_torch_tensors_are_left_as_they_were(large, dtype):
+    import torch
+
+    X, y = torch.tensor(large[0]).relu().to(getattr(torch, dtype)), torch.tensor(large[1])
+    negated = torch.complex(y, y).conj().imag  # a view with a flag for its sign
+    assert_allclose(anyols.ols(X, negated).coef, -anyols.ols(X.double().clone().numpy(), large[1]).coef)
+    assert X.resize_(len(X) + 1, 6).shape == (len(y) + 1, 6)
+
+
 @pytest.mark.parametrize("split", ["none", "batch", "by"])
 def test_infinities_that_spoil_the_shift_are_not_dropped_as_missing(large, split):
     X, y, ids = large

@@ -99,8 +99,12 @@ def _lend(tensor: Array) -> np.ndarray:
     if not tensor.is_cpu or TORCH.tracks(tensor):
         raise NotLendable
     try:
-        return tensor.numpy()
-    except (RuntimeError, TypeError) as error:  # it is inside a torch.func transform, or is bfloat16
+        return np.from_dlpack(tensor.resolve_neg())  # .numpy() would stop the user from resizing it
+    except (
+        BufferError,
+        RuntimeError,
+        TypeError,
+    ) as error:  # it is inside a torch.func transform, or is bfloat16
         raise NotLendable from error
 
 
