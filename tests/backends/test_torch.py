@@ -236,9 +236,12 @@ def test_tf32_does_not_reach_the_solver_and_comes_back(rng, lower):
     assert seen == {("ieee", "ieee", "highest")}
 
 
-def test_results_reach_the_host_without_dlpack(monkeypatch, rng):
+def test_results_reach_the_host_with_an_older_dlpack(monkeypatch, rng):
     """Up to PyTorch 2.8, its DLPack export takes no device."""
-    monkeypatch.delattr(torch.Tensor, "__dlpack__")
+    export = torch.Tensor.__dlpack__
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", lambda tensor, stream=None: export(tensor))
+    with pytest.raises(TypeError):
+        np.from_dlpack(torch.ones(1), device="cpu")
     X, y = regression(rng)
     assert anyols.ols(torch.tensor(X[:, [0, 0]]), y).summary() == anyols.ols(X[:, [0, 0]], y).summary()
 
