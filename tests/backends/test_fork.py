@@ -108,7 +108,33 @@ fork_during(lambda: anyols.ols(X[:9, 1:], y[:9]), lambda: anyols.ols(X[:9, 1:], 
 """
 
 
-@pytest.mark.parametrize("case", ["MID_FIT", "MID_WIDE_FIT", "MID_FORMULA", "MID_IMPORT"])
+BEFORE_COMPILING = """
+from anyols import _forks
+from anyols._kernels.numba.launch import Reader
+
+_forks._LONGEST_WAIT, run = 600, Reader.run  # so that a stall outlasts the test
+
+def run_once_a_fork_waits(*arguments):
+    paused.set()
+    time.sleep(0.3)
+    run(*arguments)
+
+Reader.run = run_once_a_fork_waits
+wide = np.random.default_rng(0).normal(size=(8000, 510))
+fork_during(lambda: anyols.ols(wide, y[:8000]), lambda: anyols.ols(X, y))
+"""
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param("BEFORE_COMPILING", marks=pytest.mark.needs("numpy-numba")),
+        "MID_FIT",
+        "MID_WIDE_FIT",
+        "MID_FORMULA",
+        "MID_IMPORT",
+    ],
+)
 def test_neither_process_hangs(case, tmp_path):
     subprocess.run(
         [sys.executable, "-c", PRELUDE + globals()[case], tmp_path / "job"], check=True, timeout=120
