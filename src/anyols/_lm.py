@@ -4,9 +4,9 @@ import collections
 import sys
 from typing import Any
 
-from anyols._backends import delaying_forks
 from anyols._extras import needs_extra
 from anyols._fit import Fit
+from anyols._forks import delaying_forks
 from anyols._inputs import Options, check_flag
 from anyols._vcov import Covariance, choose_covariance
 

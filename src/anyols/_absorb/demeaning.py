@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from anyols._absorb import projection, uneven
 from anyols._absorb.levels import Links
-from anyols._array import Array, Backend, Shift, add, map_leaves
+from anyols._array import Array, Shift, add, map_leaves
 from anyols._inputs import Codes
-from anyols._kernels import Block, ColumnSums, EffectTable
+from anyols._kernels import ColumnSums, EffectTable, shifted_columns
 from anyols._rows import DemeanedRows, DenseRows, Rows
 
 _SINGLE_CORRECTIONS = 3
@@ -55,7 +55,7 @@ class Demeaning:
         return new._replace(error=self.rows.ops.xp.maximum(new.error, moved / projection.MARGIN))
 
     def _factored(self, weights: Array) -> _Solved:
-        columns = self.rows.map(_shifted_columns, self.shift) / self.scale[:, None]
+        columns = self.rows.map(shifted_columns, self.shift) / self.scale[:, None]
         return self._exact(uneven.factor_effects(self.rows.ops, self.effects, weights, columns))
 
     def _in_turns(self, first: _Solved, weights: Array) -> _Solved:
@@ -95,8 +95,3 @@ class Demeaning:
         pairs = zip(self.effects, solved.tables, strict=True)
         tables = tuple(EffectTable(effect.ids, x, y) for effect, (x, y) in pairs)
         return DemeanedRows(self.rows, self.shift, tables)
-
-
-def _shifted_columns(ops: Backend, block: Block, shift: Shift) -> Array:
-    design = block.shifted(ops, shift)
-    return ops.xp.concat([design.x, design.y])

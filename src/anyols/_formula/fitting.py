@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyols._array import merge_pairwise
-from anyols._backends import backend_named, backend_of, delaying_forks, is_cudf, is_dask
+from anyols._backends import backend_named, backend_of, is_cudf, is_dask
 from anyols._fit import Fit
+from anyols._forks import delaying_forks
 from anyols._formula.deficiency import warn_of_empty_cells, warn_of_unused_baselines
 from anyols._formula.design import Design
 from anyols._formula.evaluation import Evaluator

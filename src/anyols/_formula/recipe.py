@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anyols._backends import backend_of, delaying_forks, is_device_array
+from anyols._backends import backend_of, is_device_array
+from anyols._forks import delaying_forks
 from anyols._formula.design import Design, changed_kind
 from anyols._formula.effects import effect_labels
 from anyols._formula.evaluation import Evaluator, Numbers

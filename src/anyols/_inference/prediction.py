@@ -49,11 +49,6 @@ def _error_block(ops: Backend, block: Block, fit: Estimates, new_row: bool) -> A
     return ops.xp.hypot(error, noise)
 
 
-def _outputs(fit: Estimates) -> int:
-    """How many values a row of data becomes, at most."""
-    return math.prod(fit.solution.y_shift.shape) + math.prod(fit.solution.x_shift.shape)
-
-
 @compiled
 def predict(fit: Estimates, rows: Rows) -> Array:
     ops, xp, solution = fit.ops, fit.ops.xp, fit.solution
@@ -68,7 +63,7 @@ def predict(fit: Estimates, rows: Rows) -> Array:
         size = xp.abs(solution.y_shift) + solution.residual_norm / xp.sqrt(fit.real(solution.nobs))
         if not ops.may_hold(xp.sum(xp.abs(offsets), axis=-1) > _MOST_CANCELLED * size):
             constant = solution.y_shift + xp.sum(solution.beta[:, :first], axis=-1) - xp.sum(offsets, axis=-1)
-            outputs = _outputs(fit) - slopes.shape[1]
+            outputs = job.outputs - slopes.shape[1]
             return rows.map(lambda _, block: slopes @ block.X.mT + constant[:, None], outputs=outputs)
     return rows.map(_on_block, job, outputs=job.outputs)
 
@@ -82,6 +77,8 @@ def residuals(fit: Estimates, rows: Rows) -> Array:
 @compiled
 def interval(fit: Estimates, rows: Rows, *, kind: str, level: float) -> tuple[Array, Array]:
     scores = 0 if fit.vcov.meat is None else math.prod(fit.solution.beta.shape)
-    error = rows.map(_error_block, fit, kind == "prediction", outputs=_outputs(fit) + scores)
+    error = rows.map(
+        _error_block, fit, kind == "prediction", outputs=_fitted(fit, rows, False).outputs + scores
+    )
     limits = coefficients.interval(fit, predict(fit, rows), error, fit.df_inference[..., None], level)
     return limits[..., 0], limits[..., 1]

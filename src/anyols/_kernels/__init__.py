@@ -4,7 +4,15 @@ from anyols._kernels.bartlett import BartlettSum, bartlett
 from anyols._kernels.base import Counted, Pass, SumByLabel
 from anyols._kernels.block import Block, Counts, Design, EffectTable, View, as_count
 from anyols._kernels.fitted import Fitted
-from anyols._kernels.gram import CentredGram, ColumnProducts, ColumnSums, Gram, Magnitudes, means
+from anyols._kernels.gram import (
+    CentredGram,
+    ColumnProducts,
+    ColumnSums,
+    Gram,
+    Magnitudes,
+    means,
+    shifted_columns,
+)
 from anyols._kernels.leverage import AdjustedScoreGram, leverages
 from anyols._kernels.projected import (
     ClusterProducts,

@@ -72,6 +72,12 @@ def means(ops: Backend, block: Block) -> tuple[Shift, Array]:
     return Shift(x_mean, y_mean), total
 
 
+def shifted_columns(ops: Backend, block: Block, shift: Shift) -> Array:
+    """Those of X and then of y, `(p + k, rows)`, for a single problem."""
+    design = block.shifted(ops, shift)
+    return ops.xp.concat([design.x, design.y])
+
+
 @pytree
 class ColumnSums(SumByLabel):
     """The weighted sums of X - shift and y - shift, for a single problem."""
@@ -80,8 +86,7 @@ class ColumnSums(SumByLabel):
     count: int = static()
 
     def values(self, ops: Backend, block: Block) -> Array:
-        design = block.shifted(ops, self.shift)
-        return block.weighted(ops.xp.concat([design.x, design.y]))
+        return block.weighted(shifted_columns(ops, block, self.shift))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -33,15 +33,8 @@ class WindowGram(Pass):
         anchor = _anchor(ops, halves)
         columns = [_columns(ops, half, anchor) for half in halves]
         q, k = 1 + block.X.shape[-1], block.y.shape[-1]
-
-        def products(z: Array, weights: Array) -> Array:
-            """Of each column of the design with those from it on; then of each outcome with itself."""
-            weighted = z * weights
-            return xp.concat(
-                [*(z[i:, ...] * weighted[i, ...] for i in range(q)), z[q:, ...] * weighted[q:, ...]]
-            )
-
-        sums = _window_sums(ops, [products(z, half.weights) for z, half in zip(columns, halves, strict=True)])
+        products = [_products(ops, z, half.weights, q) for z, half in zip(columns, halves, strict=True)]
+        sums = _window_sums(ops, products)
         starts = [i * (q + k) - math.comb(i + 1, 2) for i in range(q)]
         places = [starts[min(i, j)] + max(i, j) for i in range(q + k) for j in range(q)]
         entries = xp.take(sums, ops.asarray(places, block.X, ops.widest("int", block.X)), axis=0)
@@ -79,9 +72,9 @@ class WindowScoreGram(Pass):
         for half in _halves(ops, block, self.length):
             columns = _columns(ops, half, self.shift)
             z = xp.concat([columns[:q, ...], columns[q + self.outcome, ...][None, ...]], axis=0)
-            weighted = _products(ops, z, half.weights)
+            weighted = _products(ops, z, half.weights, q)
             # A count enters the meat once, and a precision twice.
-            products.append((weighted, _products(ops, z, 1.0) if block.frequency else weighted))
+            products.append((weighted, _products(ops, z, 1.0, q) if block.frequency else weighted))
         entries, sizes = {}, []
         for place, (a, b) in enumerate(pairs):
             if b < q:
@@ -128,10 +121,13 @@ def _columns(ops: Backend, block: Block, shift: Shift) -> Array:
     return xp.stack(xp.unstack(xp.concat([design.first_column(ops), design.x, design.y], axis=1), axis=1))
 
 
-def _products(ops: Backend, columns: Array, weights: Array) -> Array:
-    """Weighted products of each pair of the columns, in the order of `combinations_with_replacement`."""
-    weighted = columns * weights
-    return ops.xp.concat([columns[i:, ...] * weighted[i, ...] for i in range(columns.shape[0])], axis=0)
+def _products(ops: Backend, z: Array, weights: Array, q: int) -> Array:
+    """Weighted products of each of the first q columns with those from it on; then the outcomes' squares.
+
+    With one outcome, that is the order of `combinations_with_replacement`.
+    """
+    weighted = z * weights
+    return ops.xp.concat([*(z[i:, ...] * weighted[i, ...] for i in range(q)), z[q:, ...] * weighted[q:, ...]])
 
 
 def _running_sums(ops: Backend, halves: list[Array]) -> list[Array]:

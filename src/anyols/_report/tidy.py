@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backends import delaying_forks
 from anyols._extras import needs_extra
+from anyols._forks import delaying_forks
 from anyols._inputs import Model
 
 

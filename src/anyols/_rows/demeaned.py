@@ -30,8 +30,9 @@ class DemeanedRows(Rows):
 
     def view(self) -> View | None:
         inner = self.inner.view()
-        plain = inner is not None and inner.index is None and not inner.effects
-        return replace(inner, origin=self.shift, effects=self.effects) if inner and plain else None
+        if inner is None or inner.index is not None or inner.effects:
+            return None
+        return replace(inner, origin=self.shift, effects=self.effects)
 
     def read(self, pick: Pick) -> Block:
         ops, block = self.ops, self.inner.read(pick)

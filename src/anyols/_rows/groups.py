@@ -12,7 +12,7 @@ from anyols._rows.indexed import IndexedRows
 
 T = TypeVar("T")
 
-_FEW_VALUES = 2**19
+_FEW_VALUES = 2**19  # they take about as long as the calls for a batch do
 _MOST_MASKED = 10**8  # entries of the index, in which traced labels pad every group to all the rows
 
 

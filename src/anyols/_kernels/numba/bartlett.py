@@ -63,7 +63,7 @@ def _bartlett_sum(
                 rows = read(task, problem, first + top, first + length, parameters)
                 apply_map(task, rows, q, k, parameters, PROJECT)
                 for r in range(0, rows, LANES):
-                    fetch_share(task, r, LANES)
+                    fetch_share(task, r)
                     for outcome in range(k):
                         factor = design[q + outcome, r] * Z[WEIGHTS, r]
                         sums = corner(running, outcome * q, top + r)

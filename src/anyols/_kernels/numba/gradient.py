@@ -41,7 +41,7 @@ def _split_gradient(task: Any, p: int, k: int, scratch: int, results: int) -> No
         for start in range(task.first_row, task.end_row, TILE_ROWS):
             rows = read(task, problem, start, task.end_row, floats(task.zeros))
             for r in range(0, rows, LANES):
-                fetch_share(task, r, LANES)
+                fetch_share(task, r)
                 for j in range(p):
                     values = Z[1 + j, r] * x_scale[j]
                     x_whole[j, 0], x_rest[j, 0] = rounded(values) - x_shift[j], values - rounded(values)

@@ -73,7 +73,7 @@ def _label_sums(task: Any, q: int, k: int, label_starts: int, count: int, width:
             if k:
                 apply_map(task, rows, q, k, parameters, PROJECT)
             for r in range(0, rows, LANES):
-                fetch_share(task, r, LANES)
+                fetch_share(task, r)
                 targets, weights = listed(table, row_bytes, labels, r), Z[WEIGHTS, r]
                 for outcome in range(most(k, 1)):
                     factor = design[q + outcome, r] * weights if k else weights

@@ -68,7 +68,7 @@ def _by_tiles(task: Any, q: int, k: int, outcomes: int, length: int, results: in
             rows = read(task, problem, start, task.end_row, shift)
             out = corner(tile_at(results, length), problem * k, start)
             for r in range(0, rows, LANES):
-                fetch_share(task, r, LANES)
+                fetch_share(task, r)
                 for outcome in range(k):
                     beta, values = skip(shift, 1 + p + k + outcome * q), 0.0
                     for j in range(q - 1, -1, -1):

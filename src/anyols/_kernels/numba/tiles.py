@@ -175,8 +175,8 @@ def _list_lines(task: Any, problem: int, start: int, rows: int) -> None:
 
 
 @helper
-def fetch_share(task: Any, r: int, rows: int) -> None:
-    """Fetch the lines that go with some `rows` from r on, in a kernel that has no `add_gram` to do it."""
+def fetch_share(task: Any, r: int) -> None:
+    """Fetch the lines that go with the vector of rows at r, in a kernel that has no `add_gram` to do it."""
     lines, count = integers(task.lines), task.line_count
-    for line in range(count * r // TILE_ROWS, count * (r + rows) // TILE_ROWS):
+    for line in range(count * r // TILE_ROWS, count * (r + LANES) // TILE_ROWS):
         prefetch(lines[line])

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from anyols._array import merge_pairwise
-from anyols._backends import backend_named, lock_for
+from anyols._backends import backend_named
 from anyols._fit import Fit
+from anyols._forks import lock_for
 from anyols._inputs import Options
 from anyols._models.chunks import checkpoint
 from anyols._models.chunks.reading import Chunk, Piece, in_chunk, read_chunk

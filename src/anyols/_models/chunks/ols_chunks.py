@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from anyols._array import Backend, merge_pairwise
-from anyols._backends import backend_named, delaying_forks
+from anyols._backends import backend_named
 from anyols._fit import Fit
+from anyols._forks import delaying_forks
 from anyols._inputs import Options, check_flag, check_same_place
 from anyols._models.chunks.reading import Piece, in_chunk, joined, read_chunk
 from anyols._models.chunks.streamed import ChunkSource, fit_source
